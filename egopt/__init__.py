@@ -1,0 +1,34 @@
+"""egopt: an equality-saturation optimizer.
+
+The names below are the whole public API. They load on first use, so that a program which only
+extracts never imports egglog or onnx.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from egopt.errors import EgoptError
+
+if TYPE_CHECKING:
+    from egopt.api import Result as Result
+    from egopt.api import optimize as optimize
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Result": "egopt.api",
+    "optimize": "egopt.api",
+}
+
+__all__ = ["EgoptError", "Result", "optimize"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'egopt' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
