@@ -1,0 +1,101 @@
+"""`egopt.optimize` and its result."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from egopt import formats
+from egopt.egraph import EGraph
+from egopt.errors import EgoptError, naming
+from egopt.files import StrPath
+from egopt.formats import Program
+from egopt.options import Options
+from egopt.pipeline import Pipeline, Progress
+
+
+class Result:
+    """An optimized program, with a report and the e-graph that it was chosen from."""
+
+    def __init__(self, program: Program, pipeline: Pipeline, source: StrPath | None) -> None:
+        self._program = program
+        self._pipeline = pipeline
+        self._source = source
+
+    @cached_property
+    def output(self) -> Any:
+        """The optimized program in memory. For ONNX that is an `onnx.ModelProto`."""
+        return self._program.as_object()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return self._pipeline.report.as_dict()
+
+    @cached_property
+    def egraph(self) -> EGraph:
+        """The e-graph of the main graph, or of the first function."""
+        for outcome in self._pipeline.outcomes.values():
+            return outcome.egraph()
+        raise EgoptError(f"{self._source}: it holds no function, so there is no e-graph")
+
+    @cached_property
+    def egraphs(self) -> dict[str, EGraph]:
+        """The e-graph of every function or body, by name."""
+        return {name: outcome.egraph() for name, outcome in self._pipeline.outcomes.items()}
+
+    def save(self, path: StrPath) -> None:
+        """Write the program. An existing file is replaced only when the new one is whole."""
+        with self._pipeline.report.phase("write"):
+            self._program.save(path)
+
+
+def optimize(program: Any, **options: Any) -> Result:
+    """Optimize a file or an `onnx.ModelProto`, which is left unchanged.
+
+    The keywords are the flags of `egopt optimize`; docs/python.md lists them.
+    """
+    known = [option.name for option in fields(Options)]
+    for name in options:
+        if name not in known:
+            raise EgoptError(f'there is no option "{name}"; the options are {", ".join(known)}')
+    return run(program, Options(**options))
+
+
+def run(given: Any, options: Options, progress: Progress | None = None) -> Result:
+    source = Path(given) if isinstance(given, str | os.PathLike) else None
+    pipeline = Pipeline(options, progress)
+    report = pipeline.report
+    with naming(source) if source else nullcontext(), _without_cycle_collection():
+        with report.phase("read"):
+            program = formats.read(source) if source else _program_of(given)
+        optimized = program.optimized(pipeline)
+        report.ops_before, report.ops_after = program.op_counts(), optimized.op_counts()
+        if options.check is not False:
+            with report.phase("check"):
+                report.details["check"] = program.check(optimized, pipeline)
+    return Result(optimized, pipeline, source)
+
+
+def _program_of(given: Any) -> Program:
+    if "onnx" in sys.modules and isinstance(given, sys.modules["onnx"].ModelProto):
+        from egopt.formats.onnx import from_proto
+
+        return from_proto(given)
+    raise EgoptError(f"expected a path or an onnx.ModelProto, but got {type(given).__name__}")
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A run makes millions of tuples and almost no cycles, so scanning them is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

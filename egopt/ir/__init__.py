@@ -1,0 +1,1 @@
+"""What every kind of program shares: graphs of pure operations, and languages to write them in."""

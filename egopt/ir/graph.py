@@ -1,0 +1,66 @@
+"""A graph of pure operations."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from egopt.errors import EgoptError
+
+Attrs = tuple[Any, ...]
+
+
+class Node(NamedTuple):
+    """One operation. Nodes that compare equal compute the same value.
+
+    So whatever must stay apart, such as two parameters or two random draws, differs in `attrs`.
+    An operation with several results is one node, from which other nodes pick the parts.
+    """
+
+    op: str
+    attrs: Attrs = ()
+    args: tuple[int, ...] = ()
+
+
+@dataclass
+class Graph:
+    """Nodes in an order where operands come first. A value is the index of its node."""
+
+    nodes: list[Node] = field(default_factory=list)
+    roots: list[int] = field(default_factory=list)
+
+    def add(self, op: str, *args: int, attrs: Iterable[Hashable] = ()) -> int:
+        """Append a node and return its value."""
+        for arg in args:
+            if not isinstance(arg, int) or not 0 <= arg < len(self.nodes):
+                raise EgoptError(f"operand {arg!r} of {op} is not a value of this graph")
+        self.nodes.append(Node(op, tuple(map(exactly, attrs)), args))
+        return len(self.nodes) - 1
+
+    def live(self) -> list[bool]:
+        """For each node, whether a root depends on it."""
+        live = [False] * len(self.nodes)
+        for root in self.roots:
+            live[root] = True
+        for index in range(len(live) - 1, -1, -1):
+            if live[index]:
+                for arg in self.nodes[index].args:
+                    live[arg] = True
+        return live
+
+
+class _NegativeZero(float):
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _NegativeZero)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return 1
+
+
+def exactly(value: Any) -> Any:
+    """`value` as an attribute. Python holds -0.0 equal to 0.0, which would merge their nodes."""
+    if type(value) is float and value == 0 and str(value)[0] == "-":
+        return _NegativeZero(value)
+    return value

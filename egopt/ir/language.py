@@ -1,0 +1,106 @@
+"""What the engine must know of a kind of program: its vocabulary and its meaning."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from egopt.ir.graph import Attrs, Node
+
+F = TypeVar("F")
+
+VARIADIC = -1
+MATH_LEVELS = ("exact", "rounding", "fast")
+
+
+@dataclass(frozen=True)
+class Op:
+    """An op as rules write it: `(Name operand... attribute...)`.
+
+    A variadic op takes its operands as one vector. A family lets one rule cover many ops:
+    `(Family f operand...)` matches any member, and `f` stands for the op with its attributes.
+    """
+
+    name: str
+    arity: int
+    attrs: tuple[str, ...] = ()
+    commutative: bool = False
+    families: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Function:
+    """A pure function that rules may call. A term reaches it as the fact of its e-class.
+
+    It returns None where it has no answer, and the rule then does not fire. If it answers only
+    for a first argument that carries some tag, naming that `tag` lets the search skip the rest.
+    """
+
+    call: Callable[..., Any]
+    tag: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    """The ops and functions that rules may name, and the folders of `rules/` written in them."""
+
+    name: str
+    ops: Mapping[str, Op]
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    rule_folders: tuple[str, ...] = ()
+    default_math: str = "exact"
+    # Rewrites made outside the rule files that `--skip` turns off too, each with its equation.
+    builtins: Mapping[str, str] = field(default_factory=dict)
+
+
+class Conflict(Exception):
+    """Two facts about one e-class contradict each other, so some rule is unsound."""
+
+
+class Semantics(Generic[F]):
+    """The e-class analysis and the cost model for one graph. Facts are never changed in place."""
+
+    def analyze(self, op: str, attrs: Attrs, operands: Sequence[F]) -> F:
+        """What is known of a node's value, given what is known of its operands."""
+        raise NotImplementedError
+
+    def join(self, old: F, new: F) -> F:
+        """Both facts as one; `old` itself if `new` adds nothing. May raise `Conflict`."""
+        return old
+
+    def revise(self) -> bool:
+        """Called when the input is in. True loads it again, to use what was learned late."""
+        return False
+
+    def literal(self, fact: F) -> Node | None:
+        """A leaf with this value, if the value is known: constant folding."""
+        return None
+
+    def identity(self, fact: F) -> Hashable | None:
+        """A key that determines the value. E-classes with equal keys are merged."""
+        return None
+
+    def tags(self, fact: F) -> Iterable[str]:
+        return ()
+
+    def is_constant(self, fact: F) -> bool:
+        """No inexact rule rewrites such a class, or two constants could be proved equal."""
+        return False
+
+    def is_settled(self, fact: F) -> bool:
+        """Nothing beats the literal of such a class, so no rule rewrites it."""
+        return False
+
+    def cost(self, op: str, attrs: Attrs, operands: Sequence[F], fact: F) -> float:
+        """The price of one node. Infinity bars it from the output, unless it is in the input."""
+        raise NotImplementedError
+
+    def refusal(self, op: str, attrs: Attrs, operands: Sequence[F], fact: F) -> str | None:
+        """Why a node is barred, if the report should count it under `declined`."""
+        return None
+
+    def label(self, op: str, attrs: Attrs) -> str:
+        """The op as a dump shows it."""
+        return f"{op}[{', '.join(map(str, attrs))}]" if attrs else op
+
+    def type_name(self, fact: F) -> str:
+        return "Value"

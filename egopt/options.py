@@ -1,0 +1,46 @@
+"""The options of a run: the flags of `egopt optimize`, and the keywords of `egopt.optimize`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from egopt.errors import EgoptError
+from egopt.files import StrPath
+from egopt.ir.language import MATH_LEVELS
+
+TARGETS = ("cpu", "gpu")
+
+
+@dataclass(frozen=True)
+class Options:
+    math: str | None = None
+    skip: Sequence[str] = ()
+    rules: Sequence[StrPath] = ()
+    bind: Mapping[str, Any] = field(default_factory=dict)
+    input_shape: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    opset: int | None = None
+    lower: Sequence[Any] = ()
+    target: str | None = None
+    costs: Mapping[str, Any] = field(default_factory=dict)
+    extractor: str = "dag"
+    check: bool | StrPath | Mapping[str, Any] = False
+    time_limit: float | None = None
+    iteration_limit: int = 32
+    node_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_choice("math", self.math, MATH_LEVELS)
+        _require_choice("target", self.target, TARGETS)
+        for name in ("time_limit", "iteration_limit", "node_limit"):
+            limit = getattr(self, name)
+            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+                raise EgoptError(f"--{name.replace('_', '-')} must be above 0, not {limit!r}")
+        for name in ("skip", "rules", "lower"):
+            given = getattr(self, name)
+            many = isinstance(given, list | tuple | set | frozenset)
+            object.__setattr__(self, name, tuple(given) if many else (given,))
+
+
+def _require_choice(name: str, value: str | None, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise EgoptError(f'--{name} is "{value}", but the choices are {", ".join(choices)}')

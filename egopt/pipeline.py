@@ -1,0 +1,107 @@
+"""The way through: graphs are saturated, priced, extracted and rebuilt."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from egopt.egraph import EGraph
+from egopt.extraction import extract
+from egopt.ir.graph import Graph
+from egopt.ir.language import F, Language, Semantics
+from egopt.options import Options
+from egopt.report import Report
+from egopt.saturate.actions import applier_of
+from egopt.saturate.pricing import Priced, Rebuilt
+from egopt.saturate.rules import Rule, read_rules, select_rules
+from egopt.saturate.runner import Limits, Run, saturate
+from egopt.saturate.terms import Terms
+
+# Told what is being done, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], None]
+
+_EXACT_SECONDS = 10.0
+
+
+@dataclass
+class Outcome(Generic[F]):
+    """The best graph found for one input graph, and the e-graph that it was chosen from."""
+
+    best: Rebuilt[F]
+    priced: Priced[F]
+    selected: list[int]
+    cost: float
+    stop_reason: str
+
+    def egraph(self) -> EGraph:
+        return self.priced.egraph(described=True)
+
+
+class Pipeline:
+    """One run. A format cuts its program into pure graphs and hands them to `optimize`."""
+
+    def __init__(self, options: Options, progress: Progress | None = None) -> None:
+        self.options = options
+        self.progress: Progress = progress or (lambda task, done, total: None)
+        self.report = Report()
+        # What `--dump` writes, by the name of the function or graph. Formats fill it.
+        self.outcomes: dict[str, Outcome[Any]] = {}
+        deadline = None if options.time_limit is None else time.monotonic() + options.time_limit
+        self._limits = Limits(options.iteration_limit, options.node_limit, deadline)
+        self._rules: dict[Language, list[Rule]] = {}
+
+    def optimize(
+        self, language: Language, graphs: Sequence[tuple[Graph, Semantics[F]]]
+    ) -> list[Outcome[F]]:
+        """Optimize a batch. The graphs share the fixed cost of compiling rules and nothing else."""
+        rules = self.rules(language)
+        with self.report.phase("analyze"):
+            terms = [Terms.of(graph, semantics) for graph, semantics in graphs]
+        with self.report.phase("saturate"):
+            runs = saturate(terms, rules, language, self._limits)
+        outcomes = [self.choose(run.terms, run.stop_reason or "saturated") for run in runs]
+        for run, outcome in zip(runs, outcomes):
+            self._record(run, outcome)
+        return outcomes
+
+    def choose(self, terms: Terms[F], stop_reason: str) -> Outcome[F]:
+        """Extract at today's prices, starting from the input."""
+        with self.report.phase("extract"):
+            priced = Priced(terms)
+            extractor = self.options.extractor
+            best = extract(
+                priced.egraph(), extractor, start=priced.start, time_limit=self._time_to_extract()
+            )
+            selected = [int(node) for node in best.selected]
+            return Outcome(priced.rebuild(selected), priced, selected, best.dag, stop_reason)
+
+    def math(self, language: Language) -> str:
+        return self.options.math or language.default_math
+
+    def rules(self, language: Language) -> list[Rule]:
+        if language not in self._rules:
+            own = [rule for path in self.options.rules for rule in read_rules(path)]
+            for rule in own:
+                applier_of(rule, language)  # A mistake is reported even if nothing matches.
+            math, skip = self.math(language), self.options.skip
+            self._rules[language] = select_rules(language, own, math, skip)
+        return self._rules[language]
+
+    def _time_to_extract(self) -> float | None:
+        if self.options.extractor != "exact":
+            return None
+        if self._limits.deadline is None:
+            return _EXACT_SECONDS
+        return max(self._limits.deadline - time.monotonic(), 0.01)
+
+    def _record(self, run: Run[F], outcome: Outcome[F]) -> None:
+        report = self.report
+        report.stopped(outcome.stop_reason)
+        report.iterations = max(report.iterations, run.iterations)
+        report.enodes += len(outcome.priced.enodes)
+        report.eclasses += len(outcome.priced.eclasses)
+        report.cost_before += outcome.priced.input_cost
+        report.cost_after += outcome.cost
+        report.matches.update(run.matches)
+        report.growth.update(filter(None, run.terms.makers))
+        report.declined.update(outcome.priced.declined)

@@ -1,0 +1,75 @@
+"""What a run did, gathered as it goes."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+
+# A program of many graphs reports the last of these that any of its graphs met.
+STOP_REASONS = ("saturated", "iteration-limit", "node-limit", "time-limit", "memory-limit")
+
+
+@dataclass
+class Report:
+    ops_before: Counter[str] = field(default_factory=Counter)
+    ops_after: Counter[str] = field(default_factory=Counter)
+    cost_before: float = 0.0
+    cost_after: float = 0.0
+    stop_reason: str = STOP_REASONS[0]
+    iterations: int = 0
+    enodes: int = 0
+    eclasses: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    matches: Counter[str] = field(default_factory=Counter)
+    growth: Counter[str] = field(default_factory=Counter)
+    declined: Counter[str] = field(default_factory=Counter)
+    # Figures that only one format has, as {name: {"before": number, "after": number}}.
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - started
+
+    def stopped(self, reason: str) -> None:
+        self.stop_reason = max(self.stop_reason, reason, key=STOP_REASONS.index)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The stored form, which docs/python.md describes."""
+
+        def side(name: str, ops: Counter[str], cost: float) -> dict[str, Any]:
+            figures = {key: pair[name] for key, pair in self.figures.items()}
+            return {"nodes": ops.total(), "cost": round(cost, 3), **figures, "ops": _ranked(ops)}
+
+        return {
+            "format_version": FORMAT_VERSION,
+            "before": side("before", self.ops_before, self.cost_before),
+            "after": side("after", self.ops_after, self.cost_after),
+            "stop_reason": self.stop_reason,
+            "iterations": self.iterations,
+            "enodes": self.enodes,
+            "eclasses": self.eclasses,
+            "seconds": {name: round(spent, 6) for name, spent in self.seconds.items()},
+            "matches": _ranked(self.matches),
+            "growth": _ranked(self.growth),
+            "declined": _ranked(self.declined),
+            "warnings": list(self.warnings),
+            **self.details,
+        }
+
+
+def _ranked(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted((+counts).items(), key=lambda item: (-item[1], item[0])))

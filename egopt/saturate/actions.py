@@ -1,0 +1,226 @@
+"""A rule's guards and actions, compiled to one Python function.
+
+The function's text holds only generated names. Whatever a rule file spells reaches it as data.
+"""
+
+import inspect
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from egopt.ir.graph import exactly
+from egopt.ir.language import VARIADIC, Language
+from egopt.saturate.patterns import Kind, is_term, pattern_of, split_term, unknown_name
+from egopt.saturate.rules import Rule
+from egopt.saturate.sexp import Form, Sexp, Text, show
+
+# Takes the e-graph and a match. Returns whether the rule fired.
+Applier = Callable[..., bool]
+
+BUILTINS: dict[str, Callable[..., Any]] = {
+    "=": lambda a, b: a == b,
+    "!=": lambda a, b: a != b,
+    "<": lambda a, b: a < b,
+    "<=": lambda a, b: a <= b,
+    ">": lambda a, b: a > b,
+    ">=": lambda a, b: a >= b,
+    "+": lambda a, b: a + b,
+    "-": lambda a, b: a - b,
+    "*": lambda a, b: a * b,
+    "/": lambda a, b: a / b if b else None,
+    "not": operator.not_,
+    "and": lambda *values: all(values),
+    "vec-of": lambda *values: values,
+    "vec-length": lambda vector: len(vector),
+    "vec-get": lambda vector, at: vector[at] if -len(vector) <= at < len(vector) else None,
+}
+
+
+@cache
+def applier_of(rule: Rule, language: Language) -> Applier:
+    return _Compiler(rule, language).run()
+
+
+def _splice(vector: list[int], member: int, parts: list[int], find: Callable[[int], int]) -> Any:
+    member = find(member)
+    return [part for item in vector for part in (parts if find(item) == member else [item])]
+
+
+class _Compiler:
+    def __init__(self, rule: Rule, language: Language) -> None:
+        self.rule = rule
+        self.language = language
+        self.pattern = pattern_of(rule, language)
+        self.scope = {
+            name: (f"m{at}", self.pattern.kinds[name])
+            for at, name in enumerate(self.pattern.captured)
+        }
+        self.lines: list[str] = []
+        self.globals: dict[str, Any] = {"splice": _splice, "exactly": exactly}
+        self.acting = False
+        # Inside `or` and `if`, a call with no answer yields None and the rule goes on.
+        self.lenient = False
+        self.step = 0
+
+    def run(self) -> Applier:
+        parameters = [code for code, _ in self.scope.values()]
+        terms = [code for code, kind in self.scope.values() if kind is Kind.TERM]
+        root = self.scope[self.pattern.atoms[0].result][0]
+        barred = "is_settled" if self.rule.level == "exact" else "is_constant"
+        self._require(f"not terms.semantics.{barred}(facts[{root}])")
+        for guard in self.pattern.guards:
+            self._guard(guard)
+        self.acting = True
+        distances = "".join(f"terms.distances[{term}], " for term in terms)
+        self.lines.append(f"terms.distance = max(({distances})) + {self.step}")
+        unions = [union for action in self.rule.actions if (union := self._action(action))]
+        if not unions:
+            raise self.rule.error("it has no union among its actions")
+        body = "\n    ".join(["facts = terms.facts", *self.lines, *unions, "return True"])
+        exec(f"def apply(terms, {', '.join(parameters)}):\n    {body}", self.globals)
+        applier: Applier = self.globals["apply"]
+        return applier
+
+    def _guard(self, guard: Form) -> None:
+        if guard.head == "within" and len(guard) > 2:
+            self.step = 1
+            limit = self._value(guard[1])
+            for term in guard[2:]:
+                self._require(f"terms.distances[{self._of_kind(term, Kind.TERM)}] < {limit}")
+        elif guard.head == "=" and len(guard) == 3 and self._is_unbound(guard[1]):
+            self.scope[str(guard[1])] = self._expression(guard[2])
+        else:
+            self._require(self._value(guard))
+
+    def _action(self, action: Sexp) -> str | None:
+        """Unions are returned, to be made last: a rule does all of them or none."""
+        assert isinstance(action, Form)
+        if action.head == "let" and len(action) == 3 and self._is_unbound(action[1]):
+            self.scope[str(action[1])] = self._expression(action[2])
+            return None
+        if action.head == "union" and len(action) == 3:
+            first, second = (self._of_kind(side, Kind.TERM) for side in action[1:])
+            return f"terms.union({first}, {second})"
+        raise self.rule.error("an action is (union a b) or (let new-name value)", action)
+
+    def _is_unbound(self, sexp: Sexp) -> bool:
+        return type(sexp) is str and sexp not in self.scope
+
+    def _expression(self, sexp: Sexp) -> tuple[str, Kind]:
+        if type(sexp) is str:
+            if sexp not in self.scope:
+                raise self.rule.error(f"nothing binds the variable {sexp}")
+            return self.scope[sexp]
+        if not isinstance(sexp, Form):
+            return self._constant(str(sexp) if type(sexp) is Text else exactly(sexp)), Kind.VALUE
+        if is_term(sexp, self.language):
+            return self._term(sexp), Kind.TERM
+        if sexp.head in ("or", "if"):
+            return self._choice(sexp), Kind.VALUE
+        parts = [self._expression(part) for part in sexp[1:]]
+        codes, kinds = [code for code, _ in parts], [kind for _, kind in parts]
+        if sexp.head == "vec-of" and set(kinds) == {Kind.TERM}:
+            return self._assign(f"[{', '.join(codes)}]"), Kind.VECTOR
+        if sexp.head == "vec-get" and kinds == [Kind.VECTOR, Kind.VALUE]:
+            return self._call(BUILTINS["vec-get"], codes, codes), Kind.TERM
+        if sexp.head == "vec-replace" and kinds == [Kind.VECTOR, Kind.TERM, Kind.VECTOR]:
+            return self._assign(f"splice({', '.join(codes)}, terms.find)"), Kind.VECTOR
+        if sexp.head == "vec-without" and kinds == [Kind.VECTOR, Kind.TERM]:
+            return self._call(lambda *a: _splice(*a) or None, [*codes, "[], terms.find"], []), (
+                Kind.VECTOR
+            )
+        if sexp.head in ("=", "!=") and kinds == [Kind.TERM, Kind.TERM]:
+            if sexp.head == "!=":
+                raise self.rule.error("terms that differ now may be proved equal later", sexp)
+            return self._assign(f"{codes[0]} == {codes[1]}"), Kind.VALUE
+        arguments = [self._argument(code, kind) for code, kind in parts]
+        return self._call(self._function(sexp), arguments, codes), Kind.VALUE
+
+    def _function(self, call: Form) -> Callable[..., Any]:
+        known = self.language.functions.get(call.head)
+        function = known.call if known else BUILTINS.get(call.head)
+        if function is None:
+            raise self.rule.error(unknown_name(call, self.language), call)
+        if not _accepts(function, len(call) - 1):
+            usage = " ".join([call.head, *inspect.signature(function).parameters])
+            raise self.rule.error(f"{show(call)} does not fit ({usage})", call)
+        return function
+
+    def _argument(self, code: str, kind: Kind) -> str:
+        if kind is Kind.VECTOR:
+            return f"list(map(terms.fact, {code}))"
+        if kind is Kind.TERM:
+            return f"terms.fact({code})" if self.acting or code[0] != "m" else f"facts[{code}]"
+        return code
+
+    def _call(self, function: Callable[..., Any], arguments: list[str], codes: list[str]) -> str:
+        call = f"{self._constant(function)}({', '.join(arguments)})"
+        if self.lenient:
+            missing = " or ".join(f"{code} is None" for code in codes) or "False"
+            return self._assign(f"None if {missing} else {call}")
+        result = self._assign(call)
+        self._require(f"{result} is not None")
+        return result
+
+    def _choice(self, form: Form) -> str:
+        if len(form) < 2 or (form.head == "if" and len(form) != 4):
+            raise self.rule.error(f"{show(form)} has the wrong number of parts", form)
+        outer, self.lenient = self.lenient, True
+        parts = [self._value(part) for part in form[1:]]
+        self.lenient = outer
+        if form.head == "or":
+            # Only a true answer is certain: an alternative with no answer may yet hold.
+            result = self._assign(f"{' or '.join(parts)} or None")
+        else:
+            result = self._assign(f"{parts[1]} if {parts[0]} else {parts[2]}")
+        if not outer:
+            self._require(f"{result} is not None")
+        return result
+
+    def _term(self, form: Form) -> str:
+        if not self.acting or self.lenient:
+            raise self.rule.error(f"bind {show(form)} to a variable with = first", form)
+        arity, operands, attrs = split_term(form, self.rule, self.language)
+        if arity == VARIADIC:
+            args = self._of_kind(operands[0], Kind.VECTOR)
+        else:
+            args = f"[{', '.join([self._of_kind(operand, Kind.TERM) for operand in operands])}]"
+        values = [self._of_kind(attr, Kind.VALUE) for attr in attrs]
+        if form.head not in self.language.ops:
+            return self._assign(f"terms.add(*{values[0]}, {args})")
+        packed = "".join(f"exactly({value}), " for value in values)
+        return self._assign(f"terms.add({self._constant(form.head)}, ({packed}), {args})")
+
+    def _value(self, sexp: Sexp) -> str:
+        return self._of_kind(sexp, Kind.VALUE)
+
+    def _of_kind(self, sexp: Sexp, wanted: Kind) -> str:
+        code, kind = self._expression(sexp)
+        if kind is not wanted:
+            raise self.rule.error(f"{show(sexp)} is {kind.value}, where {wanted.value} must", sexp)
+        return code
+
+    def _constant(self, value: Any) -> str:
+        name = f"c{len(self.globals)}"
+        self.globals[name] = value
+        return name
+
+    def _assign(self, code: str) -> str:
+        name = f"t{len(self.lines)}"
+        self.lines.append(f"{name} = {code}")
+        return name
+
+    def _require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return False")
+
+
+@cache
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        return True
+    return True

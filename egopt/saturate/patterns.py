@@ -1,0 +1,186 @@
+"""The structural part of a rule's query, which egglog searches for."""
+
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from enum import Enum
+from functools import cache
+from typing import Any, NamedTuple
+
+from egopt.ir.graph import exactly
+from egopt.ir.language import VARIADIC, Language
+from egopt.saturate.rules import Rule
+from egopt.saturate.sexp import Form, Sexp, Text, show
+
+
+class Kind(Enum):
+    TERM = "a term"
+    VECTOR = "a vector of terms"
+    VALUE = "a value"
+
+
+class Table(NamedTuple):
+    """The e-nodes of an op or a family with `arity` operands, or with any number as one vector."""
+
+    name: str
+    arity: int
+
+
+class Literal(NamedTuple):
+    value: Any
+
+
+class Atom(NamedTuple):
+    """`result` is the e-class of a row of `table`."""
+
+    table: Table
+    result: str
+    operands: tuple[str, ...]
+    attrs: tuple[str | Literal, ...]
+
+
+@dataclass
+class Pattern:
+    atoms: list[Atom] = field(default_factory=list)
+    # (vector, term) for each `vec-contains`, and (tag, term) for each guard that implies a tag.
+    members: list[tuple[str, str]] = field(default_factory=list)
+    tags: list[tuple[str, str]] = field(default_factory=list)
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    guards: list[Form] = field(default_factory=list)
+    # The variables that guards and actions need, which make up a match.
+    captured: list[str] = field(default_factory=list)
+
+
+def is_variable(sexp: Sexp) -> bool:
+    return type(sexp) is str
+
+
+@cache
+def family_arities(language: Language) -> dict[str, int]:
+    return {family: op.arity for op in language.ops.values() for family in op.families}
+
+
+def is_term(sexp: Sexp, language: Language) -> bool:
+    return isinstance(sexp, Form) and (
+        sexp.head in language.ops or sexp.head in family_arities(language)
+    )
+
+
+def split_term(form: Form, rule: Rule, language: Language) -> tuple[int, list[Sexp], list[Sexp]]:
+    """The arity, operands and attributes of a term. A family's one attribute is its member."""
+    if form.head in language.ops:
+        op = language.ops[form.head]
+        count = 1 if op.arity == VARIADIC else op.arity
+        arity, operands, attrs = op.arity, form[1 : count + 1], form[count + 1 :]
+        parts = ["operands" if op.arity == VARIADIC else "operand"] * count + list(op.attrs)
+    else:
+        arity, operands, attrs = family_arities(language)[form.head], form[2:], form[1:2]
+        parts = ["op", *["operand"] * arity]
+    if len(form) != len(parts) + 1:
+        raise rule.error(f"{show(form)} does not fit ({' '.join([form.head, *parts])})", form)
+    return arity, operands, attrs
+
+
+def unknown_name(form: Form, language: Language) -> str:
+    names = [*language.ops, *family_arities(language), *language.functions]
+    close = get_close_matches(form.head, names, 3)
+    hint = f"; the closest are {', '.join(close)}" if close else ""
+    return f'"{form.head or show(form)}" is no {language.name} op or function{hint}'
+
+
+@cache
+def pattern_of(rule: Rule, language: Language) -> Pattern:
+    return _Flattener(rule, language).run()
+
+
+class _Flattener:
+    def __init__(self, rule: Rule, language: Language) -> None:
+        self.rule = rule
+        self.language = language
+        self.pattern = Pattern()
+
+    def run(self) -> Pattern:
+        pattern = self.pattern
+        for atom in self.rule.query:
+            assert isinstance(atom, Form)
+            self._atom(atom)
+        if not pattern.atoms:
+            first = self.rule.query[0] if self.rule.query else None
+            if isinstance(first, Form) and isinstance(first[-1], Form):
+                raise self.rule.error(unknown_name(first[-1], self.language), first[-1])
+            raise self.rule.error("its left side names no op, so it would match everything")
+        used: dict[str, None] = {}
+        stack: list[Sexp] = [*pattern.guards, *self.rule.actions][::-1]
+        while stack:
+            sexp = stack.pop()
+            if isinstance(sexp, Form):
+                stack += sexp[:0:-1]
+            elif type(sexp) is str and sexp in pattern.kinds:
+                used[sexp] = None
+        used[pattern.atoms[0].result] = None
+        pattern.captured = sorted(used, key=lambda name: pattern.kinds[name] is not Kind.TERM)
+        for guard in pattern.guards:
+            self._find_tags(guard)
+        return pattern
+
+    def _atom(self, atom: Form) -> None:
+        if is_term(atom, self.language):
+            self._term(atom)
+        elif atom.head == "vec-contains" and len(atom) == 3:
+            self.pattern.members.append((self._bind(atom[1], Kind.VECTOR), self._term(atom[2])))
+        elif atom.head == "=" and len(atom) == 3 and is_term(atom[2], self.language):
+            self._term(atom[2], self._term(atom[1]))
+        elif atom.head == "=" and len(atom) == 3 and is_term(atom[1], self.language):
+            self._term(atom[1], self._term(atom[2]))
+        else:
+            self.pattern.guards.append(atom)
+
+    def _term(self, sexp: Sexp, result: str | None = None) -> str:
+        if not isinstance(sexp, Form):
+            return self._bind(sexp, Kind.TERM)
+        if not is_term(sexp, self.language):
+            if sexp.head in self.language.functions:
+                raise self.rule.error(f"{sexp.head} is a function; call it in a guard", sexp)
+            raise self.rule.error(unknown_name(sexp, self.language), sexp)
+        result = result or self._bind("_", Kind.TERM)
+        arity, operands, attrs = split_term(sexp, self.rule, self.language)
+        position = len(self.pattern.atoms)
+        if arity == VARIADIC and isinstance(operands[0], Form) and operands[0].head == "vec-of":
+            operands = operands[0][1:]
+            arity = len(operands)
+        names = [
+            self._bind(operand, Kind.VECTOR) if arity == VARIADIC else self._term(operand)
+            for operand in operands
+        ]
+        atom = Atom(Table(sexp.head, arity), result, tuple(names), tuple(map(self._attr, attrs)))
+        self.pattern.atoms.insert(position, atom)
+        return result
+
+    def _attr(self, sexp: Sexp) -> str | Literal:
+        if is_variable(sexp):
+            return self._bind(sexp, Kind.VALUE)
+        items = sexp[1:] if isinstance(sexp, Form) and sexp.head == "vec-of" else [sexp]
+        if any(isinstance(item, Form) or is_variable(item) for item in items):
+            raise self.rule.error(f"the attribute {show(sexp)} is no variable or literal", sexp)
+        values = tuple(str(item) if isinstance(item, Text) else exactly(item) for item in items)
+        return Literal(values if isinstance(sexp, Form) else values[0])
+
+    def _bind(self, sexp: Sexp, kind: Kind) -> str:
+        if type(sexp) is not str:
+            raise self.rule.error(f"{show(sexp)} stands where {kind.value} must", sexp)
+        kinds = self.pattern.kinds
+        name = f"({len(kinds)})" if sexp == "_" else sexp
+        if kinds.setdefault(name, kind) is not kind:
+            raise self.rule.error(f"{name} is used as {kinds[name].value} and as {kind.value}")
+        return name
+
+    def _find_tags(self, call: Sexp) -> None:
+        """Every call outside `or`, `not` and `if` must answer, so its tag must be present."""
+        if not isinstance(call, Form) or call.head in ("or", "not", "if"):
+            return
+        function = self.language.functions.get(call.head)
+        if function and function.tag and len(call) > 1 and type(call[1]) is str:
+            tag = (function.tag, call[1])
+            if self.pattern.kinds.get(call[1]) is Kind.TERM and tag not in self.pattern.tags:
+                self.pattern.tags.append(tag)
+        for argument in call[1:]:
+            self._find_tags(argument)

@@ -1,0 +1,169 @@
+"""From saturated terms to the flat e-graph that extractors read, and from a choice to a graph."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from math import inf
+from typing import Generic
+
+from egopt.egraph import EGraph
+from egopt.ir.graph import Graph, Node
+from egopt.ir.language import F
+from egopt.saturate.terms import Terms
+
+
+@dataclass
+class Rebuilt(Generic[F]):
+    """A chosen graph. The lists have one entry for each of its nodes."""
+
+    graph: Graph
+    facts: list[F]
+    # The index of the input's node that this one is, and of the first with its value; else -1.
+    origins: list[int]
+    equals: list[int]
+
+
+class Priced(Generic[F]):
+    """The e-nodes that the output may hold and that a root can reach, with their costs."""
+
+    def __init__(self, terms: Terms[F]) -> None:
+        self.terms = terms
+        self.declined: Counter[str] = Counter()
+        self._classes = list(map(terms.find, range(len(terms.nodes))))
+        self._origins: dict[int, int] = {}
+        # The first input node of each e-class uses only earlier ones, so these form no cycle.
+        self._first_inputs: dict[int, int] = {}
+        inputs = [terms.original(node) for node in terms.inputs]
+        for position, node in enumerate(inputs):
+            if node >= 0:
+                self._origins.setdefault(node, position)
+                self._first_inputs.setdefault(self._classes[node], position)
+        costs = self._costs()
+        self.input_cost = sum(costs[node] for node in inputs if node >= 0)
+        members = self._reachable(self._buildable(costs))
+        # The e-classes and the e-nodes of the flat e-graph, as `terms` numbers them.
+        self.eclasses = list(members)
+        self.enodes = [node for nodes in members.values() for node in nodes]
+        self.costs = [costs[node] for node in self.enodes]
+        self._numbers = {eclass: number for number, eclass in enumerate(self.eclasses)}
+        positions = {node: position for position, node in enumerate(self.enodes)}
+        self.start = [
+            positions[inputs[self._first_inputs[eclass]]] if eclass in self._first_inputs else -1
+            for eclass in self.eclasses
+        ]
+
+    def egraph(self, *, described: bool = False) -> EGraph:
+        """Only a dump needs to be `described`, with ops and types."""
+        terms, numbers, classes = self.terms, self._numbers, self._classes
+        child_start, children = [0], list[int]()
+        for node in self.enodes:
+            children += [numbers[classes[arg]] for arg in terms.nodes[node][2]]
+            child_start.append(len(children))
+        ops = class_data = None
+        if described:
+            ops = [terms.semantics.label(*terms.nodes[node][:2]) for node in self.enodes]
+            class_data = {
+                number: {"type": terms.semantics.type_name(terms.facts[eclass])}
+                for eclass, number in numbers.items()
+            }
+        return EGraph.from_arrays(
+            node_class=[numbers[classes[node]] for node in self.enodes],
+            node_cost=self.costs,
+            child_start=child_start,
+            children=children,
+            roots=[numbers[classes[root]] for root in terms.roots],
+            ops=ops,
+            class_data=class_data,
+        )
+
+    def rebuild(self, selected: list[int]) -> Rebuilt[F]:
+        """The graph of a choice, with values in the order that the input computed them."""
+        terms, classes, first_inputs = self.terms, self._classes, self._first_inputs
+        chosen = {
+            eclass: self.enodes[position]
+            for eclass, position in zip(self.eclasses, selected)
+            if position >= 0
+        }
+        roots = [classes[root] for root in terms.roots]
+        used, stack = set(roots), list(roots)
+        while stack:
+            for arg in terms.nodes[chosen[stack.pop()]][2]:
+                if classes[arg] not in used:
+                    used.add(classes[arg])
+                    stack.append(classes[arg])
+        rebuilt = Rebuilt[F](Graph(), [], [], [])
+        values: dict[int, int] = {}
+        stack = sorted(used & first_inputs.keys(), key=first_inputs.__getitem__, reverse=True)
+        while stack:
+            eclass = stack[-1]
+            if eclass in values:
+                stack.pop()
+                continue
+            op, attrs, args = terms.nodes[chosen[eclass]]
+            missing = [classes[arg] for arg in args if classes[arg] not in values]
+            if missing:
+                stack += reversed(missing)
+                continue
+            values[stack.pop()] = len(values)
+            rebuilt.graph.nodes.append(Node(op, attrs, tuple([values[classes[a]] for a in args])))
+            rebuilt.facts.append(terms.facts[eclass])
+            rebuilt.origins.append(self._origins.get(chosen[eclass], -1))
+            rebuilt.equals.append(first_inputs.get(eclass, -1))
+        rebuilt.graph.roots = [values[root] for root in roots]
+        return rebuilt
+
+    def _costs(self) -> dict[int, float]:
+        terms, classes, facts = self.terms, self._classes, self.terms.facts
+        costs: dict[int, float] = {}
+        barred: list[int] = []
+        refusals: set[tuple[str, int]] = set()
+        for node, (op, attrs, args) in enumerate(terms.nodes):
+            if node in terms.duplicates:
+                continue
+            operands, fact = [facts[classes[arg]] for arg in args], facts[classes[node]]
+            cost = terms.semantics.cost(op, attrs, operands, fact)
+            if cost < inf:
+                costs[node] = cost
+            elif node in self._origins:
+                barred.append(node)
+            elif reason := terms.semantics.refusal(op, attrs, operands, fact):
+                refusals.add((reason, classes[node]))
+        self.declined.update(reason for reason, _ in refusals)
+        if barred:
+            # The input must stay a choice, but any way round such a node is better.
+            costs.update(dict.fromkeys(barred, 1 + sum(map(abs, costs.values()))))
+        return costs
+
+    def _buildable(self, costs: dict[int, float]) -> dict[int, list[int]]:
+        """By e-class, the e-nodes that head a finite term and are not their own operand."""
+        nodes, classes = self.terms.nodes, self._classes
+        known = set(self._first_inputs)
+        waiting: dict[int, list[int]] = defaultdict(list)
+        members: dict[int, list[int]] = defaultdict(list)
+        ready = list(costs)
+        while ready:
+            node = ready.pop()
+            eclass = classes[node]
+            for arg in nodes[node][2]:
+                if classes[arg] == eclass:
+                    break
+                if classes[arg] not in known:
+                    waiting[classes[arg]].append(node)
+                    break
+            else:
+                members[eclass].append(node)
+                if eclass not in known:
+                    known.add(eclass)
+                    ready += waiting.pop(eclass, ())
+        return members
+
+    def _reachable(self, members: dict[int, list[int]]) -> dict[int, list[int]]:
+        nodes, classes = self.terms.nodes, self._classes
+        reached = {classes[root] for root in self.terms.roots}
+        stack = list(reached)
+        while stack:
+            for node in members[stack.pop()]:
+                for arg in nodes[node][2]:
+                    if classes[arg] not in reached:
+                        reached.add(classes[arg])
+                        stack.append(classes[arg])
+        return {eclass: sorted(members[eclass]) for eclass in sorted(reached)}

@@ -1,0 +1,123 @@
+"""Rule files: reading them, and choosing the rules of a run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+
+import egopt.rules
+from egopt.errors import EgoptError
+from egopt.files import StrPath, read_text
+from egopt.ir.language import MATH_LEVELS, Language
+from egopt.saturate.sexp import Form, Sexp, parse, show
+
+# The variable that a `rewrite` gives its left side. No rule can spell it.
+ROOT = "(root)"
+
+_KEYWORDS = {
+    "rule": (":name", ":ruleset"),
+    "rewrite": (":name", ":ruleset", ":when"),
+    "birewrite": (":name", ":ruleset", ":when"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Where every atom of `query` holds, do `actions`."""
+
+    name: str
+    ruleset: str
+    level: str
+    equation: str
+    query: tuple[Sexp, ...]
+    actions: tuple[Sexp, ...]
+    source: str
+    line: int
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """The names under which `--skip` finds this rule."""
+        return self.name, self.ruleset, f"{self.ruleset}-{self.level}"
+
+    def error(self, cause: str, at: Sexp | None = None) -> EgoptError:
+        line = at.line if isinstance(at, Form) and at.line else self.line
+        return EgoptError(f'{self.source}:{line}: rule "{self.name}": {cause}')
+
+
+def parse_rules(text: str, source: str) -> list[Rule]:
+    rules: list[Rule] = []
+    for form in parse(text, source):
+        if form.head in _KEYWORDS:
+            rules += _read_rule(form, source)
+        elif form.head != "ruleset":
+            raise EgoptError(
+                f"{source}:{form.line}: expected rule, rewrite or birewrite, "
+                f"but found {show(form)[:40]}"
+            )
+    return rules
+
+
+def read_rules(path: StrPath) -> list[Rule]:
+    return parse_rules(read_text(path), str(path))
+
+
+@cache
+def shipped_rules(folder: str) -> tuple[Rule, ...]:
+    files = sorted(Path(egopt.rules.__file__).with_name(folder).glob("*.egg"))
+    return tuple(
+        rule
+        for file in files
+        for rule in parse_rules(file.read_text("utf-8"), f"rules/{folder}/{file.name}")
+    )
+
+
+def select_rules(
+    language: Language, extra: Sequence[Rule], math: str, skip: Sequence[str]
+) -> list[Rule]:
+    """The language's rules and `extra`, up to the level `math`, without those in `skip`."""
+    rules = [rule for folder in language.rule_folders for rule in shipped_rules(folder)]
+    rules += extra
+    known = {alias for rule in rules for alias in rule.aliases} | set(language.builtins)
+    for name in skip:
+        if name not in known:
+            close = get_close_matches(name, sorted(known), 3)
+            hint = f"the closest are {', '.join(close)}" if close else "see `egopt rules list`"
+            raise EgoptError(f'--skip names "{name}", which is no rule or ruleset; {hint}')
+    levels = MATH_LEVELS[: MATH_LEVELS.index(math) + 1]
+    return [rule for rule in rules if rule.level in levels and set(skip).isdisjoint(rule.aliases)]
+
+
+def _read_rule(form: Form, source: str) -> Iterator[Rule]:
+    def error(cause: str) -> EgoptError:
+        return EgoptError(f"{source}:{form.line}: {cause}")
+
+    if len(form) < 3 or len(form) % 2 == 0:
+        parts = "(query) and (actions)" if form.head == "rule" else "a left and a right side"
+        raise error(f"a {form.head} takes {parts}, and then :keyword value pairs")
+    keywords = dict(zip(map(show, form[3::2]), form[4::2]))
+    for keyword in keywords:
+        if keyword not in _KEYWORDS[form.head]:
+            raise error(f"a {form.head} takes {', '.join(_KEYWORDS[form.head])}, but not {keyword}")
+    name = str(keywords.get(":name", f"{Path(source).stem}-{form.line}"))
+    ruleset = str(keywords.get(":ruleset", Path(source).stem))
+    group, _, level = ruleset.rpartition("-")
+    if level not in MATH_LEVELS:
+        group, level = ruleset, MATH_LEVELS[0]
+
+    def atoms(sexp: Sexp, what: str) -> tuple[Sexp, ...]:
+        if not isinstance(sexp, Form) or not all(isinstance(atom, Form) for atom in sexp):
+            raise error(f"{what} must be a list of lists, as in ((first ...) (second ...))")
+        return tuple(sexp)
+
+    def rule(query: tuple[Sexp, ...], actions: tuple[Sexp, ...]) -> Rule:
+        equation = form.comment or f"{show(form[1])} => {show(form[2])}"
+        return Rule(name, group, level, equation, query, actions, source, form.line)
+
+    if form.head == "rule":
+        yield rule(atoms(form[1], "the query"), atoms(form[2], "the actions"))
+        return
+    guards = atoms(keywords.get(":when", Form()), ":when")
+    sides = [(form[1], form[2]), (form[2], form[1])]
+    for left, right in sides[: 2 if form.head == "birewrite" else 1]:
+        yield rule((Form(["=", ROOT, left]), *guards), (Form(["union", ROOT, right]),))

@@ -1,0 +1,148 @@
+"""The schedule: every rule in every iteration, until nothing is new or a limit is met."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Generic
+
+from egopt.errors import EgoptError
+from egopt.ir.language import Conflict, F, Language
+from egopt.saturate.actions import applier_of
+from egopt.saturate.patterns import Kind, pattern_of
+from egopt.saturate.rules import Rule
+from egopt.saturate.search import Match, Search
+from egopt.saturate.terms import Terms
+
+# Without a limit of its own, a graph may grow by this factor, and by this many e-nodes.
+_GROWTH_FACTOR = 8
+_GROWTH_ALLOWANCE = 4000
+
+
+@dataclass(frozen=True)
+class Limits:
+    iterations: int
+    nodes: int | None = None
+    deadline: float | None = None  # On the clock of time.monotonic.
+
+    def is_late(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
+
+
+@dataclass
+class Run(Generic[F]):
+    """One graph's saturation. It does not depend on the other graphs of its batch."""
+
+    terms: Terms[F]
+    node_limit: int
+    stop_reason: str | None = None
+    iterations: int = 0
+    matches: Counter[str] = field(default_factory=Counter)
+    # Matches whose guards did not hold. They are tried again when their facts grow.
+    failed: list[Match] = field(default_factory=list)
+    retries: list[Match] = field(default_factory=list)
+    fired: set[Match] = field(default_factory=set)
+
+
+def saturate(
+    graphs: Sequence[Terms[F]], rules: Sequence[Rule], language: Language, limits: Limits
+) -> list[Run[F]]:
+    runs = [
+        Run(terms, limits.nodes or _GROWTH_FACTOR * len(terms.nodes) + _GROWTH_ALLOWANCE)
+        for terms in graphs
+    ]
+    schedule = _Schedule(rules, language, limits)
+    with tempfile.TemporaryDirectory(prefix="egopt-") as folder:
+        search = Search(graphs, rules, language, Path(folder))
+        while active := [index for index, run in enumerate(runs) if run.stop_reason is None]:
+            found = {} if limits.is_late() else search.new_matches(active)
+            for index in active:
+                schedule.iterate(runs[index], found.get(index, []))
+    for run in runs:
+        run.failed, run.retries, run.fired = [], [], set()
+    return runs
+
+
+class _Schedule:
+    def __init__(self, rules: Sequence[Rule], language: Language, limits: Limits) -> None:
+        self._rules = rules
+        self._language = language
+        self._limits = limits
+        patterns = [pattern_of(rule, language) for rule in rules]
+        self._kinds = [[pattern.kinds[name] for name in pattern.captured] for pattern in patterns]
+        self._term_counts = [kinds.count(Kind.TERM) for kinds in self._kinds]
+
+    def iterate(self, run: Run[Any], found: list[Match]) -> None:
+        terms = run.terms
+        size = len(terms.nodes)
+        matches = self._in_order({*found, *run.retries} - run.fired)
+        try:
+            for index, group in groupby(matches, key=lambda match: match[0]):
+                self._apply(run, index, list(group))
+                if run.stop_reason is not None:
+                    break
+            terms.maker = None
+            terms.rebuild()
+        except Conflict as conflict:
+            fired = ", ".join(sorted(run.matches))
+            blame = f'the rule "{terms.maker}"' if terms.maker else f"one of the rules {fired}"
+            raise EgoptError(f"{blame} is unsound: {conflict}") from None
+        run.iterations += 1
+        self._queue_retries(run)
+        if run.stop_reason is not None:
+            return
+        if self._limits.is_late():
+            run.stop_reason = "time-limit"
+        elif len(terms.nodes) == size and not terms.unions and not terms.improved:
+            run.stop_reason = "saturated"
+        elif run.iterations >= self._limits.iterations:
+            run.stop_reason = "iteration-limit"
+
+    def _in_order(self, matches: set[Match]) -> list[Match]:
+        """An order that owes nothing to egglog's ids, which differ between its versions."""
+        counts = self._term_counts
+
+        def structure(match: Match) -> tuple[int, tuple[int, ...]]:
+            return match[0], match[1][: counts[match[0]]]
+
+        ordered: list[Match] = []
+        for _, group in groupby(sorted(matches, key=structure), key=structure):
+            tied = list(group)
+            ordered += tied if len(tied) == 1 else sorted(tied, key=repr)
+        return ordered
+
+    def _apply(self, run: Run[Any], index: int, matches: list[Match]) -> None:
+        rule, terms, count = self._rules[index], run.terms, self._term_counts[index]
+        apply, find = applier_of(rule, self._language), terms.find
+        terms.maker = rule.name
+        for done, match in enumerate(matches):
+            if len(terms.nodes) >= run.node_limit:
+                run.stop_reason = "node-limit"
+                return
+            if done % 256 == 0 and self._limits.is_late():
+                run.stop_reason = "time-limit"
+                return
+            cells = match[1]
+            if apply(terms, *map(find, cells[:count]), *cells[count:]):
+                run.fired.add(match)
+                run.matches[rule.name] += 1
+            else:
+                run.failed.append(match)
+
+    def _queue_retries(self, run: Run[Any]) -> None:
+        run.retries = []
+        if not run.terms.improved:
+            return
+        find = run.terms.find
+        improved = set(map(find, run.terms.improved))
+        failed, run.failed = run.failed, []
+        for match in failed:
+            index, cells = match
+            classes = cells[: self._term_counts[index]]
+            if len(cells) > len(classes):
+                for kind, cell in zip(self._kinds[index], cells):
+                    classes += cell if kind is Kind.VECTOR else ()
+            (run.failed if improved.isdisjoint(map(find, classes)) else run.retries).append(match)
