@@ -12,15 +12,23 @@ from egopt.errors import EgoptError
 if TYPE_CHECKING:
     from egopt.api import Result as Result
     from egopt.api import optimize as optimize
+    from egopt.egraph import EGraph as EGraph
+    from egopt.egraph import Node as Node
+    from egopt.extraction import Extraction as Extraction
+    from egopt.extraction import extract as extract
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "EGraph": "egopt.egraph",
+    "Extraction": "egopt.extraction",
+    "Node": "egopt.egraph",
+    "extract": "egopt.extraction",
     "Result": "egopt.api",
     "optimize": "egopt.api",
 }
 
-__all__ = ["EgoptError", "Result", "optimize"]
+__all__ = ["EGraph", "EgoptError", "Extraction", "Node", "Result", "extract", "optimize"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,3 @@
+from egopt.egraph.egraph import EGraph, Indices
+
+def evaluate(egraph: EGraph, choice: Indices) -> tuple[Indices, Indices, float, float]: ...

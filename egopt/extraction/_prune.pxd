@@ -1,0 +1,13 @@
+from libcpp.vector cimport vector
+
+from egopt.extraction._problem cimport Problem
+
+
+cdef class Pruned:
+    cdef readonly Problem problem
+    cdef vector[int] fixed  # nodes of the e-graph that were the last of their class
+    cdef readonly double offset  # what the roots among those cost
+
+    cdef void shrink(self, int rounds, double least_gain)
+    cdef bint drop_hopeless(self)
+    cdef void simplify(self)

@@ -1,0 +1,3 @@
+from egopt.egraph.egraph import EGraph, Indices
+
+def cheapest_trees(egraph: EGraph, prefer: Indices, prefer_order: Indices) -> Indices: ...
