@@ -29,7 +29,7 @@ cdef class Pruned:
     def __init__(self, Problem problem):
         self.problem = problem
 
-    cdef void shrink(self, int rounds, double least_gain):
+    cdef void shrink(self, int rounds, double least_gain, expired):
         """Prune until a round removes no more than `least_gain` of the nodes and edges."""
         cdef size_t before
         for _ in range(rounds):
@@ -38,12 +38,10 @@ cdef class Pruned:
             self.simplify()
             if self.problem.nodes + self.problem.kids.size() >= before * (1 - least_gain):
                 break
-            if self.problem.nodes == 0:
+            if self.problem.nodes == 0 or expired():
                 break
-        while self.drop_hopeless() and least_gain == 0:
-            pass
 
-    cdef bint drop_hopeless(self):
+    cdef void drop_hopeless(self):
         """Drop nodes with no finite term, and those that cost more than their class's tree."""
         cdef Problem problem = self.problem
         cdef vector[int] choice = vector[int](problem.classes), order = choice
@@ -70,7 +68,6 @@ cdef class Pruned:
                 found |= dead[node]
         if found:
             self.problem = problem.compact(dead.data())
-        return found
 
     cdef void simplify(self):
         cdef Simplifier simplifier = Simplifier(self)

@@ -5,74 +5,69 @@
 Effort is counted in steps and never read from a clock, so a search repeats exactly.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs, log, pow
 from libcpp.algorithm cimport nth_element
 from libcpp.vector cimport vector
 
+from egopt.extraction._bound cimport Landmarks
 from egopt.extraction._moves cimport Moves
 from egopt.extraction._problem cimport Problem, from_egraph
 from egopt.extraction._prune cimport Pruned
-from egopt.extraction._solution cimport Solution, below, draw, uniform
+from egopt.extraction._restore cimport restore
+from egopt.extraction._solution cimport Solution, below, uniform
 
-from time import monotonic
+from math import fsum
 
 import numpy as np
 
 cdef double GAIN = -1e-300  # as a limit, admits only a strict gain
 cdef long long POLL_STEPS = 500_000  # between looks at the clock and at signals
-cdef long long ALLOWANCE = 400
+cdef long long ALLOWANCE = 400  # steps of a compound move, for each user that it concerns
+cdef double COMPOUND = 0.05  # how often annealing tries one
+cdef double NOISE = 0.5  # how far annealing strays from the greedy completion of a term
+
+
+cdef inline bint _closed(double cost, double bound) noexcept nogil:
+    return cost <= bound + 1e-11 * fabs(bound)
 
 
 cdef class Search:
     """The best choice found for each part, and the means to improve it."""
 
-    cdef object egraph
+    cdef object egraph, start
     cdef Problem whole, problem
     cdef Pruned pruned
     cdef Solution solution
     cdef Moves moves
+    cdef Landmarks landmarks
     cdef vector[int] best, trial, order
     cdef vector[double] best_cost, bound, share, value, price
+    cdef int parts
     cdef int part, low, high  # the part at hand, and its classes
     cdef double cost  # of the solution's choice for that part
-    cdef public double deadline
+    cdef object clock_expired
     cdef long long next_poll
     cdef bint expired
 
-    def __init__(self, egraph, bint thorough, double deadline):
-        self.egraph, self.deadline = egraph, deadline
-        self.whole = from_egraph(egraph).compact(NULL)
-        self.pruned = Pruned(self.whole)
-        self.pruned.shrink(30 if thorough else 6, 0.001 if thorough else 0.05)
+    def __init__(self, egraph, start, bint thorough, expired):
+        """Prune, and find a good choice. `start` is a choice or None; `expired` is polled."""
+        self.egraph, self.start, self.clock_expired = egraph, start, expired
+        self.pruned = Pruned(from_egraph(egraph).compact(NULL))
+        self.whole = None if start is None else self.pruned.problem
+        self.pruned.shrink(30 if thorough else 6, 0.001 if thorough else 0.05, expired)
         self.problem = self.pruned.problem
         self.solution = Solution(self.problem)
         self.moves = Moves(self.solution)
+        self.landmarks = Landmarks(self.problem)
         self.best.resize(self.problem.classes)
         self.trial = self.order = self.best
         self.share.resize(self.problem.classes)
         self.value = self.share
         self.price.resize(self.problem.nodes)
+        self.parts = self.problem.part_start.size() - 1
         self.best_cost.assign(self.parts, INFINITY)
         self.bound.assign(self.parts, 0)
-
-    @property
-    def parts(self):
-        return self.problem.part_start.size() - 1
-
-    @property
-    def offset(self):
-        """What the classes that pruning decided cost."""
-        return self.pruned.offset
-
-    def costs(self):
-        return self.best_cost
-
-    def bounds(self):
-        return self.bound
-
-    def sizes(self):
-        return (self.whole.nodes, self.problem.classes, self.problem.nodes, self.solution.work)
+        self.begin(start)
 
     cdef void enter(self, int part) noexcept nogil:
         self.part = part
@@ -82,12 +77,11 @@ cdef class Search:
         if self.solution.work >= self.next_poll:
             self.next_poll = self.solution.work + POLL_STEPS
             with gil:
-                PyErr_CheckSignals()
-                self.expired = monotonic() >= self.deadline
+                self.expired = self.clock_expired()
         return self.expired
 
     cdef inline bint solved(self) noexcept nogil:
-        return self.best_cost[self.part] <= self.bound[self.part]
+        return _closed(self.best_cost[self.part], self.bound[self.part])
 
     cdef int keep_if_best(self) except -1 nogil:
         cdef int c
@@ -169,7 +163,7 @@ cdef class Search:
         nth_element(sizes.begin(), sizes.begin() + sizes.size() // 2, sizes.end())
         return sizes[sizes.size() // 2]
 
-    cdef int sweep(self, double temperature, long long stop, double compound) except -1 nogil:
+    cdef int sweep(self, double temperature, long long stop) except -1 nogil:
         """Try a random move at each used class."""
         cdef int c, node, count
         cdef double limit
@@ -183,27 +177,25 @@ cdef class Search:
                 limit = -temperature * log(uniform(self.solution))
                 node = self.problem.first[c] + below(self.solution, count - 1)
                 node += node >= self.solution.state[c].node
-                if uniform(self.solution) < compound:
+                if uniform(self.solution) < COMPOUND:
                     self.moves.round += 1
                     self.moves.share(c, node, limit, ALLOWANCE // 4)
                 else:
                     self.solution.switch(c, node, limit)
             if self.solution.state[c].refs and not self.problem.root[c]:
-                if uniform(self.solution) < compound:
+                if uniform(self.solution) < COMPOUND:
                     self.moves.evict(c, -temperature * log(uniform(self.solution)), ALLOWANCE)
             self.solution.journal.clear()
         return self.keep_if_best()
 
-    cdef int anneal_part(
-        self, long long steps, double hot, double cold, double compound, double noise
-    ) except -1 nogil:
+    cdef int anneal_part(self, long long steps, double hot, double cold) except -1 nogil:
         cdef long long begin = self.solution.work
         cdef double scale, progress = 0
         self.cost = self.solution.load(self.low, self.high, self.best.data())
         scale = self.typical_cost()
-        self.solution.noise = noise
+        self.solution.noise = NOISE
         while progress < 1 and not self.solved() and not self.out_of_time():
-            self.sweep(scale * hot * pow(cold / hot, progress), begin + steps, compound)
+            self.sweep(scale * hot * pow(cold / hot, progress), begin + steps)
             progress = <double>(self.solution.work - begin) / steps
         return self.descend(steps // 4, False)
 
@@ -211,14 +203,24 @@ cdef class Search:
         cdef int first = self.problem.first[self.low], end = self.problem.first[self.high]
         return end - first + self.problem.start[end] - self.problem.start[first]
 
-    def begin(self, const int[::1] start):
-        """Find a good choice for each part, from greedy ones and from `start` if there is one."""
+    cdef int charge_landmarks(self, long long steps) except -1 nogil:
+        cdef long long stop = self.landmarks.work + steps
+        self.landmarks.reset(self.low, self.high)
+        while self.landmarks.ascend(self.best_cost[self.part], min(steps, POLL_STEPS)):
+            self.next_poll -= min(steps, POLL_STEPS)
+            if self.landmarks.work >= stop or self.out_of_time():
+                break
+        self.bound[self.part] = max(self.bound[self.part], self.landmarks.total)
+        return 0
+
+    cdef void begin(self, const int[::1] start):
+        """Descend from greedy choices and from `start`, and see whether a bound closes the part."""
         cdef const int[::1] owner = self.egraph.node_class
-        cdef int part, node, origin, parts = self.parts
+        cdef int part, node, origin
         cdef bint given = start is not None
         cdef long long steps
         with nogil:
-            for part in range(parts):
+            for part in range(self.parts):
                 self.enter(part)
                 steps = 20 * self.size() + 2000
                 self.bound[part] = self.simple_bound()
@@ -231,64 +233,105 @@ cdef class Search:
                         self.price[node] = start[owner[origin]] != origin
                     self.build(self.price.data(), self.value.data())
                     self.descend(steps, False)
-                if not self.solved() and not self.out_of_time():
+                if self.solved() or self.out_of_time():
+                    continue
+                self.charge_landmarks(3 * steps)
+                if not self.solved():
                     self.set_shares(True)
                     self.build(self.problem.cost.data(), self.value.data())
                     self.descend(steps, False)
                     self.cost = self.solution.load(self.low, self.high, self.best.data())
                     self.descend(4 * steps, True)
 
-    def anneal(self, double effort, double hot, double cold, double compound, double noise):
+    def anneal(self, double effort, double hot, double cold):
         """Anneal each open part from its best choice, for `effort` steps a node and edge."""
-        cdef int part, parts = self.parts
+        cdef int part
         with nogil:
-            for part in range(parts):
+            for part in range(self.parts):
                 self.enter(part)
                 if not self.solved() and not self.out_of_time():
-                    self.anneal_part(<long long>(effort * self.size()) + 1, hot, cold, compound, noise)
+                    self.anneal_part(<long long>(effort * (self.size() + 50)) + 1, hot, cold)
 
-    def choice(self, const int[::1] start):
-        """The best choice, as a node for each class of the e-graph, with ties left to `start`."""
+    def choice(self):
+        """The best choice, as a node for each class of the e-graph, with ties left to the start."""
         cdef const int[::1] owner = self.egraph.node_class
         array = np.full(self.egraph.class_count, -1, np.int32)
         cdef int[::1] choice = array
+        cdef const int[::1] start = self.start
         cdef int node
         for node in self.pruned.fixed:
             choice[owner[node]] = node
         for node in self.best:
             if node >= 0:
                 choice[owner[self.problem.origin[node]]] = self.problem.origin[node]
-        if start is not None:
-            _restore(self.whole, owner, start, choice)
+        if start is not None and self.whole.classes:
+            restore(self.whole, &owner[0], &start[0], &choice[0])
         return array
 
+    def lower_bound(self):
+        return self.pruned.offset + fsum(self.bound)
 
-cdef void _restore(
-    Problem whole, const int[::1] owner, const int[::1] start, int[::1] choice
-):
-    """Switch back to the nodes of `start` wherever that costs nothing."""
-    cdef Solution solution = Solution(whole)
-    cdef vector[int] chosen = vector[int](whole.classes, -1)
-    cdef long long stop = 200 * <long long>(whole.nodes + whole.kids.size()) + 10_000
-    cdef int c, node, origin
-    cdef bint changed = True
-    with nogil:
-        for node in range(whole.nodes):
-            origin = whole.origin[node]
-            if choice[owner[origin]] == origin:
-                chosen[whole.owner[node]] = node
-            if start[owner[origin]] == origin:
-                solution.hint[whole.owner[node]] = node
-        solution.load(0, whole.classes, chosen.data())
-        while changed:
-            changed = False
-            for c in range(whole.classes - 1, -1, -1):
-                node = solution.hint[c]
-                if node >= 0 and solution.state[c].refs and solution.state[c].node != node:
-                    if solution.work < stop and solution.switch(c, node, 0) <= 0:
-                        changed = True
-                    solution.journal.clear()
-        for c in range(whole.classes):
-            if solution.state[c].refs:
-                origin = whole.origin[solution.state[c].node]
-                choice[owner[origin]] = origin
+    # What follows lets outside solvers work on a part. There, its classes and nodes count from 0.
+
+    cpdef bint is_open(self, int part):
+        return not _closed(self.best_cost.at(part), self.bound[part])
+
+    def open_parts(self):
+        return [part for part in range(self.parts) if self.is_open(part)]
+
+    def range_of(self, int part):
+        """The cost of the best choice, and the bound."""
+        return self.best_cost.at(part), self.bound[part]
+
+    def size_of(self, int part):
+        self.enter(part)
+        return self.size()
+
+    def describe(self, int part):
+        """The fields of a `Part`. Its landmarks are sought at length, which may close it."""
+        cdef Problem problem = self.problem
+        self.enter(part)
+        cdef int low = self.low, high = self.high
+        cdef int first = problem.first[low], end = problem.first[high]
+        self.landmarks.keep = True
+        with nogil:
+            self.charge_landmarks(min(4000 * self.size(), 300_000_000) + 1_000_000)
+        self.landmarks.keep = False
+        cuts = _ints(self.landmarks.kept, 0, self.landmarks.kept.size()) - first
+        ends = list(self.landmarks.kept_start)
+        return {
+            "first": _ints(problem.first, low, high + 1) - first,
+            "start": _ints(problem.start, first, end + 1) - problem.start[first],
+            "kids": _ints(problem.kids, problem.start[first], problem.start[end]) - low,
+            "cost": _doubles(problem.cost, first, end),
+            "root": np.array([problem.root[c] for c in range(low, high)], np.bool_),
+            "scc": _ints(problem.scc, low, high),
+            "floor": _doubles(self.landmarks.slack, first, end) + self.landmarks.total,
+            "landmarks": [(-1, cuts[a:b]) for a, b in zip(ends, ends[1:])],
+        }
+
+    def best_of(self, int part):
+        self.enter(part)
+        return np.maximum(_ints(self.best, self.low, self.high) - self.problem.first[self.low], -1)
+
+    def offer(self, int part, const int[::1] choice):
+        """Take a valid choice for a part if it is cheaper than the best."""
+        cdef int c
+        self.enter(part)
+        for c in range(self.low, self.high):
+            self.trial[c] = self.best[c]
+            if choice[c - self.low] >= 0:
+                self.trial[c] = choice[c - self.low] + self.problem.first[self.low]
+        self.solution.load(self.low, self.high, self.trial.data())
+        self.keep_if_best()
+
+    def raise_bound(self, int part, double bound):
+        self.bound[part] = min(max(self.bound.at(part), bound), self.best_cost[part])
+
+
+cdef object _ints(vector[int]& values, size_t begin, size_t end):
+    return np.frombuffer((<char*>values.data())[4 * begin:4 * end] if end else b"", np.int32)
+
+
+cdef object _doubles(vector[double]& values, size_t begin, size_t end):
+    return np.frombuffer((<char*>values.data())[8 * begin:8 * end], np.float64)

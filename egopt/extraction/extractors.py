@@ -1,8 +1,5 @@
 """The three extractors."""
 
-import math
-import time
-
 import numpy as np
 
 from egopt.egraph.egraph import EGraph, Indices
@@ -10,6 +7,7 @@ from egopt.errors import EgoptError
 from egopt.extraction._prune import NoFiniteTerm
 from egopt.extraction._search import Search
 from egopt.extraction._tree import cheapest_trees
+from egopt.extraction.clock import Clock
 from egopt.extraction.names import canonical
 from egopt.extraction.result import Choice, Extraction
 
@@ -30,26 +28,49 @@ def extract(
     kind = canonical(extractor)
     if time_limit is not None and not time_limit >= 0:
         raise EgoptError(f"the time limit must be zero or more seconds, not {time_limit}")
-    deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+    clock = Clock(time_limit)
     if isinstance(start, Extraction):
         start = start.selected
     given = None if start is None else Extraction(egraph, start)
     if kind == "tree":
-        return Extraction(egraph, _cheapest_trees(egraph, given))
+        best = Extraction(egraph, _cheapest_trees(egraph, given))
+        # Where a cycle has a negative cost there is no cheapest tree, and the start may be better.
+        return (
+            given
+            if given is not None and given.tree < best.tree and (egraph.node_cost < 0).any()
+            else best
+        )
+    if kind == "dag":
+        return _result(egraph, _search(egraph, given, clock, thorough=False), given)
+
+    from egopt.extraction.exact.schedule import close_gaps
+    from egopt.extraction.exact.solvers import require_solvers
+
+    require_solvers()
+    with clock.stopped_by_ctrl_c():
+        search = _search(egraph, given, clock, thorough=True)
+        close_gaps(search, clock)
+        best = _result(egraph, search, given)
+    best.interrupted = clock.interrupted
+    return best
+
+
+def _search(egraph: EGraph, given: Extraction | None, clock: Clock, *, thorough: bool) -> Search:
     try:
-        search = Search(egraph, kind == "exact", deadline)
+        search = Search(egraph, None if given is None else given.selected, thorough, clock.expired)
     except NoFiniteTerm:
         _cheapest_trees(egraph, None)  # names the root
         raise
-    prefer = None if given is None else given.selected
-    search.begin(prefer)
-    search.anneal(100, 0.5, 0.03, 0.05, 0.3)
-    best = Extraction(egraph, search.choice(prefer))
+    search.anneal(effort=200, hot=0.6, cold=0.06)
+    return search
+
+
+def _result(egraph: EGraph, search: Search, given: Extraction | None) -> Extraction:
+    best = Extraction(egraph, search.choice())
     if given is not None and given.dag <= best.dag:
         best = given
-    gap = sum(max(cost - bound, 0) for cost, bound in zip(search.costs(), search.bounds()))
-    best.optimal = gap == 0
-    best.lower_bound = best.dag if best.optimal else search.offset + sum(search.bounds())
+    best.optimal = not search.open_parts()
+    best.lower_bound = best.dag if best.optimal else min(search.lower_bound(), best.dag)
     return best
 
 

@@ -1,4 +1,4 @@
-"""The extractors' names. Commands check them here, before anything heavy is imported."""
+"""The names of the extractors."""
 
 from egopt.errors import EgoptError
 

@@ -1,0 +1,135 @@
+"""A child process that runs functions on request and can be killed at any moment.
+
+Solvers and other people's extractors cannot be trusted to stop in time, so they run here.
+Unlike `multiprocessing`, this never imports the caller's main module, works inside daemon
+processes, and leaves nothing running if the caller is killed.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pkgutil import resolve_name
+from queue import SimpleQueue
+from typing import IO, Any, Literal, NamedTuple
+
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from egopt.worker import serve; serve()"
+
+
+class Message(NamedTuple):
+    """A value that the function reported, or its end. "failed" and "died" carry the cause."""
+
+    worker: Worker
+    kind: Literal["report", "done", "failed", "died"]
+    value: Any
+
+
+class Worker:
+    """Its messages arrive in `inbox`, which several workers may share."""
+
+    def __init__(self, inbox: SimpleQueue[Message]) -> None:
+        self.inbox = inbox
+        # Its own session keeps a terminal's Ctrl-C away, and lets `kill` reach its children.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    def call(self, function: str, *arguments: object) -> None:
+        """Queue a call of "module:function". It gets a function to report with, then these."""
+        assert self._process.stdin is not None
+        with suppress(OSError, ValueError):  # a dead worker says so in the inbox
+            _send(self._process.stdin, (function, arguments))
+
+    def kill(self) -> None:
+        assert self._process.stdin is not None
+        if self.alive:
+            _kill_group(self._process.pid)
+        self._process.wait()
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def _listen(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as stream:
+            for frame in _frames(stream):
+                self.inbox.put(Message(self, *pickle.loads(frame)))
+        status = self._process.wait()
+        self.inbox.put(Message(self, "died", describe_exit(status)))
+
+
+def describe_exit(status: int) -> str:
+    """How a process ended, from its `returncode`."""
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def serve() -> None:
+    """The child's main loop."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # whatever a function prints must not reach the pipe
+    calls: SimpleQueue[bytes] = SimpleQueue()
+    sending = threading.Lock()
+
+    def listen() -> None:
+        try:
+            for frame in _frames(requests):
+                calls.put(frame)
+        finally:
+            _kill_group(os.getpid())  # the caller is gone
+
+    def reply(kind: str, value: object) -> None:
+        with sending:
+            try:
+                _send(replies, (kind, value))
+            except BrokenPipeError:
+                _kill_group(os.getpid())
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        try:
+            function, arguments = pickle.loads(calls.get())
+            resolve_name(function)(lambda value: reply("report", value), *arguments)
+        except Exception as error:
+            reply("failed", f"{type(error).__name__}: {error}")
+        else:
+            reply("done", None)
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            os.kill(leader, signal.SIGTERM)
+        else:
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _send(stream: IO[bytes], value: object) -> None:
+    frame = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    stream.write(len(frame).to_bytes(8, "little"))
+    stream.write(frame)
+    stream.flush()
+
+
+def _frames(stream: IO[bytes]) -> Iterator[bytes]:
+    while len(header := stream.read(8)) == 8:
+        size = int.from_bytes(header, "little")
+        if len(frame := stream.read(size)) < size:
+            return
+        yield frame
