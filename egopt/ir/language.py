@@ -10,6 +10,8 @@ F = TypeVar("F")
 
 VARIADIC = -1
 MATH_LEVELS = ("exact", "rounding", "fast")
+# The maker of the leaves that `Semantics.literal` gives.
+FOLDING = "constant-folding"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class Conflict(Exception):
 
 class Semantics(Generic[F]):
     """The e-class analysis and the cost model for one graph. Facts are never changed in place."""
+
+    # Ops of two operands whose order means nothing at all. Both orders are then one e-node.
+    commutative: frozenset[str] = frozenset()
 
     def analyze(self, op: str, attrs: Attrs, operands: Sequence[F]) -> F:
         """What is known of a node's value, given what is known of its operands."""

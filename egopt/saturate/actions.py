@@ -62,6 +62,7 @@ class _Compiler:
         # Inside `or` and `if`, a call with no answer yields None and the rule goes on.
         self.lenient = False
         self.step = 0
+        self.loops = 0
 
     def run(self) -> Applier:
         parameters = [code for code, _ in self.scope.values()]
@@ -73,11 +74,13 @@ class _Compiler:
             self._guard(guard)
         self.acting = True
         distances = "".join(f"terms.distances[{term}], " for term in terms)
-        self.lines.append(f"terms.distance = max(({distances})) + {self.step}")
+        self._emit(f"terms.distance = max(({distances})) + {self.step}")
         unions = [union for action in self.rule.actions if (union := self._action(action))]
         if not unions:
             raise self.rule.error("it has no union among its actions")
-        body = "\n    ".join(["facts = terms.facts", *self.lines, *unions, "return True"])
+        for line in [*unions, "fired = True"]:
+            self._emit(line)
+        body = "\n    ".join(["facts, fired = terms.facts, False", *self.lines, "return fired"])
         exec(f"def apply(terms, {', '.join(parameters)}):\n    {body}", self.globals)
         applier: Applier = self.globals["apply"]
         return applier
@@ -88,6 +91,11 @@ class _Compiler:
             limit = self._value(guard[1])
             for term in guard[2:]:
                 self._require(f"terms.distances[{self._of_kind(term, Kind.TERM)}] < {limit}")
+        elif guard.head == "each" and len(guard) == 3 and self._is_unbound(guard[1]):
+            values, item = self._value(guard[2]), f"t{len(self.lines)}"
+            self._emit(f"for {item} in {values}:")
+            self.loops += 1
+            self.scope[str(guard[1])] = item, Kind.VALUE
         elif guard.head == "=" and len(guard) == 3 and self._is_unbound(guard[1]):
             self.scope[str(guard[1])] = self._expression(guard[2])
         else:
@@ -118,6 +126,8 @@ class _Compiler:
             return self._term(sexp), Kind.TERM
         if sexp.head in ("or", "if"):
             return self._choice(sexp), Kind.VALUE
+        if sexp.head == "vec-map" and len(sexp) == 3:
+            return self._leaves(sexp), Kind.VECTOR
         parts = [self._expression(part) for part in sexp[1:]]
         codes, kinds = [code for code, _ in parts], [kind for _, kind in parts]
         if sexp.head == "vec-of" and set(kinds) == {Kind.TERM}:
@@ -127,9 +137,11 @@ class _Compiler:
         if sexp.head == "vec-replace" and kinds == [Kind.VECTOR, Kind.TERM, Kind.VECTOR]:
             return self._assign(f"splice({', '.join(codes)}, terms.find)"), Kind.VECTOR
         if sexp.head == "vec-without" and kinds == [Kind.VECTOR, Kind.TERM]:
-            return self._call(lambda *a: _splice(*a) or None, [*codes, "[], terms.find"], []), (
-                Kind.VECTOR
-            )
+            rest = self._assign(f"splice({', '.join(codes)}, [], terms.find)")
+            self._require(rest)
+            return rest, Kind.VECTOR
+        if sexp.head == "precedes" and kinds == [Kind.TERM, Kind.TERM]:
+            return self._assign(f"{codes[0]} < {codes[1]}"), Kind.VALUE
         if sexp.head in ("=", "!=") and kinds == [Kind.TERM, Kind.TERM]:
             if sexp.head == "!=":
                 raise self.rule.error("terms that differ now may be proved equal later", sexp)
@@ -192,6 +204,13 @@ class _Compiler:
         packed = "".join(f"exactly({value}), " for value in values)
         return self._assign(f"terms.add({self._constant(form.head)}, ({packed}), {args})")
 
+    def _leaves(self, form: Form) -> str:
+        op = self.language.ops.get(str(form[1]))
+        if op is None or op.arity or len(op.attrs) != 1 or not self.acting:
+            raise self.rule.error("vec-map makes leaves with one attribute, in an action", form)
+        name, values = self._constant(op.name), self._value(form[2])
+        return self._assign(f"[terms.add({name}, (value,), []) for value in {values}]")
+
     def _value(self, sexp: Sexp) -> str:
         return self._of_kind(sexp, Kind.VALUE)
 
@@ -208,11 +227,14 @@ class _Compiler:
 
     def _assign(self, code: str) -> str:
         name = f"t{len(self.lines)}"
-        self.lines.append(f"{name} = {code}")
+        self._emit(f"{name} = {code}")
         return name
 
     def _require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return False")
+        self._emit(f"if not ({condition}): {'continue' if self.loops else 'return False'}")
+
+    def _emit(self, line: str) -> None:
+        self.lines.append("    " * self.loops + line)
 
 
 @cache

@@ -8,9 +8,7 @@ from collections.abc import Hashable
 from typing import Generic
 
 from egopt.ir.graph import Attrs, Graph
-from egopt.ir.language import F, Semantics
-
-FOLDING = "constant-folding"
+from egopt.ir.language import FOLDING, F, Semantics
 
 Key = tuple[str, Attrs, tuple[int, ...]]
 
@@ -76,6 +74,8 @@ class Terms(Generic[F]):
         """The e-node with these parts, made and analyzed if it is new."""
         parents = self.parents
         args = tuple([arg if parents[arg] == arg else self.find(arg) for arg in operands])
+        if op in self.semantics.commutative and args[0] > args[1]:
+            args = args[::-1]
         key = (op, attrs, args)
         node = self._index.get(key)
         if node is not None:
@@ -131,7 +131,8 @@ class Terms(Generic[F]):
 
     def _rekey(self, node: int) -> None:
         op, attrs, args = old = self.nodes[node]
-        key = (op, attrs, tuple(map(self.find, args)))
+        found = map(self.find, args)
+        key = (op, attrs, tuple(sorted(found) if op in self.semantics.commutative else found))
         if key == old or node in self.duplicates:
             return
         del self._index[old]

@@ -1,0 +1,1 @@
+"""Tensor programs: their ops, shapes, constants and costs, apart from any file format."""

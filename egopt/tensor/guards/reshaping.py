@@ -1,0 +1,288 @@
+"""Functions for the rules on views, transposes and broadcasts."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from egopt.tensor import dims
+from egopt.tensor.constants import Constant, Stored
+from egopt.tensor.dims import Dim, Poly, Shape
+from egopt.tensor.facts import Tensor, Unknown
+from egopt.tensor.guards.table import function
+from egopt.tensor.ops.normalizing import reduced_axes
+
+Perm = tuple[int, ...]
+Groups = list[tuple[list[int], list[int]]]
+
+
+@lru_cache(maxsize=4096)
+def _groups(before: Shape, after: Shape) -> Groups:
+    """The rows of axes that a reshape turns into each other. Unit axes belong to none."""
+    if 0 in before:
+        raise Unknown
+    left, right = ([at for at, dim in enumerate(s) if dim != 1] for s in (before, after))
+    groups: Groups = []
+    while left and right:
+        ours, theirs = [left.pop(0)], [right.pop(0)]
+        a, b = before[ours[0]], after[theirs[0]]
+        while a != b and (left or right):
+            behind = a < b if type(a) is int and type(b) is int else dims.quotient(b, a) is not None
+            if left and (behind or not right):
+                ours.append(left.pop(0))
+                a *= before[ours[-1]]
+            else:
+                theirs.append(right.pop(0))
+                b *= after[theirs[-1]]
+        groups.append((ours, theirs))
+    if left or right:
+        raise Unknown
+    return groups
+
+
+def _padded(x: Tensor, rank: int) -> Shape:
+    if x.rank > rank:
+        raise Unknown
+    return (1,) * (rank - x.rank) + x.dims
+
+
+@function()
+def padded(x: Tensor, like: Tensor) -> Shape:
+    """The shape of `x` with unit axes in front, up to the rank of `like`."""
+    return _padded(x, like.rank)
+
+
+@function()
+def same_size(x: Tensor, shape: Shape) -> bool:
+    return dims.product(x.dims) == dims.product(shape)
+
+
+@function()
+def constant_target(x: Tensor, shape: Shape) -> Shape | None:
+    """A constant for Reshape, in which 0 copies an extent and -1 stands for the rest."""
+    target = [
+        dim if isinstance(dim, int) else 0 if (x.shape or ())[at : at + 1] == (dim,) else -1
+        for at, dim in enumerate(shape)
+    ]
+    # The rest is ambiguous when a copied extent is 0.
+    ambiguous = -1 in target and any(
+        entry == 0 and not dims.at_least(dim, 1) for entry, dim in zip(target, shape)
+    )
+    return None if 0 in shape or target.count(-1) > 1 or ambiguous else tuple(target)
+
+
+@function()
+def copying_target(x: Tensor, target: Tensor, allowzero: int) -> Shape | None:
+    """`target` with 0 for each extent that `x` has in the same place."""
+    entries = target.symbols()
+    if allowzero and 0 in entries:
+        return None
+    copied = [
+        0 if isinstance(dim, Poly) and x.dims[at : at + 1] == (dim,) else dim
+        for at, dim in enumerate(entries)
+    ]
+    return None if allowzero and any(isinstance(dim, Poly) for dim in copied) else tuple(copied)
+
+
+@function()
+def spells(target: Tensor, y: Tensor) -> bool:
+    """`target` gives the shape of `y` with no regard to the shape of what is reshaped."""
+    pairs = zip(target.symbols(), y.dims, strict=True)
+    return all(entry == -1 or (entry == dim and entry != 0) for entry, dim in pairs)
+
+
+@function()
+def unit_axes(short: Shape, long: Shape) -> Shape | None:
+    """The unit axes that `long` has beyond `short`, if that is all the difference."""
+    rest, axes = list(short), []
+    for at, dim in enumerate(long):
+        if rest and rest[0] == dim:
+            del rest[0]
+        elif dim == 1:
+            axes.append(at)
+        else:
+            return None
+    return tuple(axes) if axes and not rest else None
+
+
+@function()
+def flatten_axis(x: Tensor, shape: Shape) -> int | None:
+    cuts = range(x.rank + 1) if len(shape) == 2 else ()
+    halves = ((at, (dims.product(x.dims[:at]), dims.product(x.dims[at:]))) for at in cuts)
+    return next((at for at, flat in halves if flat == shape), None)
+
+
+@function()
+def expand_target(x: Tensor, shape: Shape) -> Shape:
+    """`shape` with 1 wherever `x` has the extent already."""
+    return tuple(1 if a == b else b for a, b in zip(_padded(x, len(shape)), shape))
+
+
+@function()
+def stretches_only(x: Tensor, y: Tensor) -> bool:
+    """Each extent of `x` is 1 or that of `y`."""
+    return all(a in (1, b) for a, b in zip(x.dims, y.dims, strict=True))
+
+
+@function()
+def as_rows(x: Tensor) -> Shape:
+    return dims.product(x.dims[:-1]), x.dims[-1]
+
+
+def _carry(operand: Shape, before: Shape, after: Shape) -> Shape | None:
+    """The shape that broadcasts to `after` as `operand` does to `before`."""
+    if operand == before:
+        return after
+    shape: list[Dim] = [1] * len(after)
+    for ours, theirs in _groups(before, after):
+        if all(operand[at] == before[at] for at in ours):
+            for at in theirs:
+                shape[at] = after[at]
+        elif any(operand[at] != 1 for at in ours):
+            return None
+    return tuple(shape) if dims.product(shape) == dims.product(operand) else None
+
+
+@function()
+def carried(operand: Tensor, y: Tensor, x: Tensor) -> Shape | None:
+    """The view of `operand` that meets `x` as `operand` meets `y`, which is a view of `x`."""
+    shape = _carry(_padded(operand, y.rank), y.dims, x.dims)
+    if shape is not None and _padded(Tensor(shape=operand.dims[-x.rank :]), x.rank) == shape:
+        return operand.dims[-x.rank :] if x.rank else ()
+    return shape
+
+
+@function()
+def reversal(x: Tensor) -> Perm | None:
+    return tuple(range(x.rank))[::-1] or None
+
+
+@function()
+def is_identity(perm: Perm) -> bool:
+    return bool(perm) and perm == tuple(range(len(perm)))
+
+
+@function()
+def compose(first: Perm, second: Perm) -> Perm | None:
+    return tuple(first[at] for at in second) if first and len(first) == len(second) else None
+
+
+@function()
+def inverse(perm: Perm) -> Perm | None:
+    return tuple(map(perm.index, range(len(perm)))) or None
+
+
+@function()
+def permuted(x: Tensor, perm: Perm) -> Shape:
+    return tuple(x.dims[at] for at in perm)
+
+
+@function()
+def last_two_swapped(x: Tensor) -> Perm | None:
+    return (*range(x.rank - 2), x.rank - 1, x.rank - 2) if x.rank >= 2 else None
+
+
+@function()
+def moves_only_units(x: Tensor, perm: Perm) -> bool:
+    moved = [at for at in perm if x.dims[at] != 1]
+    return len(perm) == x.rank and moved == sorted(moved)
+
+
+def _around_units(shape: Shape, order: Sequence[int]) -> Perm:
+    rest = iter(order)
+    return tuple(at if dim == 1 else next(rest) for at, dim in enumerate(shape))
+
+
+def _ordered(groups: Groups, order: list[int]) -> Groups:
+    """The groups in the order in which their second rows make up `order`."""
+    ordered = sorted(groups, key=lambda group: order.index(group[1][0]))
+    if [at for _, theirs in ordered for at in theirs] != order:
+        raise Unknown
+    return ordered
+
+
+@function()
+def perm_before_view(x: Tensor, view: Shape, perm: Perm) -> Perm | None:
+    """The transpose of `x` that orders elements as `perm` orders those of its view."""
+    groups = _ordered(_groups(x.dims, view), [at for at in perm if view[at] != 1])
+    return _around_units(x.dims, [at for ours, _ in groups for at in ours]) or None
+
+
+@function()
+def view_before_perm(x: Tensor, perm: Perm, view: Shape) -> tuple[Shape, Perm] | None:
+    """A view of `x` and a transpose of that, which give this view of that transpose of `x`."""
+    groups = _groups(view, tuple(x.dims[at] for at in perm))
+    sources = [(ours, [perm[at] for at in theirs]) for ours, theirs in groups]
+    ordered = _ordered(sources, [at for at, dim in enumerate(x.dims) if dim != 1])
+    back = _around_units(view, [at for ours, _ in ordered for at in ours])
+    forth = inverse(back)
+    return forth and (tuple(view[at] for at in back), forth)
+
+
+@function()
+def repetition(x: Tensor, unit: Shape, wide: Shape, y: Tensor) -> tuple[int, int] | None:
+    """(axis, times), if viewing `x` as `unit` and stretching that to `wide` repeats slices."""
+    ((at, times),) = [(at, b) for at, (a, b) in enumerate(zip(unit, wide, strict=True)) if a != b]
+    if at == 0 or unit != (*x.dims[:at], 1, *x.dims[at:]) or not isinstance(times, int):
+        return None
+    merged = (*x.dims[: at - 1], x.dims[at - 1] * times, *x.dims[at:])
+    return (at - 1, times) if y.dims == merged else None
+
+
+@function()
+def repeated_indices(x: Tensor, axis: int, times: int) -> Constant | None:
+    count = x.dims[axis]
+    if not isinstance(count, int) or count * times > 1024:
+        return None
+    return Stored(np.arange(count, dtype=np.int64).repeat(times))
+
+
+@function()
+def reduced(f: tuple[str, Any], x: Tensor, axes: Tensor) -> Shape | None:
+    """The axes that a reduction takes away."""
+    return reduced_axes(x, axes, f[1][1]) or None
+
+
+@function()
+def keeps_dims(f: tuple[str, Any]) -> bool:
+    return bool(f[1][0])
+
+
+@function()
+def keeping_dims(f: tuple[str, Any], keepdims: int) -> tuple[str, Any]:
+    return f[0], (keepdims, 0)
+
+
+@function()
+def axes_before_view(x: Tensor, view: Shape, axes: Perm) -> Perm | None:
+    """The axes of `x` that hold the same elements as these axes of its view."""
+    chosen: list[int] = []
+    for ours, theirs in _groups(x.dims, view):
+        if set(theirs) <= set(axes):
+            chosen += ours
+        elif not set(theirs).isdisjoint(axes):
+            return None
+    return tuple(chosen) or None
+
+
+@function()
+def axes_before_perm(perm: Perm, axes: Perm) -> Perm:
+    return tuple(sorted(perm[at] for at in axes))
+
+
+@function()
+def trailing(x: Tensor, axes: Perm) -> int | None:
+    """-n, if `axes` are the last n axes of `x`."""
+    return -len(axes) if axes == tuple(range(x.rank - len(axes), x.rank)) else None
+
+
+@function()
+def tail(x: Tensor, axis: int) -> Shape:
+    return x.dims[axis:]
+
+
+@function()
+def count(shape: Shape) -> int | None:
+    size = dims.product(shape)
+    return size if isinstance(size, int) else None

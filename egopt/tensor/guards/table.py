@@ -1,0 +1,29 @@
+"""The table of functions that tensor rules may call."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+from egopt.ir.language import Function
+from egopt.tensor.values import UNDECIDED
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+def function(tag: str | None = None) -> Callable[[Call], Call]:
+    """Enter a function under its name with hyphens. Where a fact is unknown it has no answer."""
+
+    def enter(call: Call) -> Call:
+        @wraps(call)
+        def answer(*arguments: Any) -> Any:
+            try:
+                return call(*arguments)
+            except UNDECIDED:
+                return None
+
+        FUNCTIONS[call.__name__.strip("_").replace("_", "-")] = Function(answer, tag)
+        return call
+
+    return enter

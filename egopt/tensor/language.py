@@ -1,0 +1,18 @@
+"""The vocabulary of tensor rules."""
+
+from egopt.ir.language import FOLDING, Language
+from egopt.tensor.guards import FUNCTIONS
+from egopt.tensor.ops import OPS
+
+TENSOR = Language(
+    "tensor",
+    OPS,
+    FUNCTIONS,
+    rule_folders=("tensor", "fusion"),
+    default_math="rounding",
+    builtins={
+        FOLDING: "An op of constants is a constant.",
+        "constant-if": "An If whose condition is known is the branch that it takes.",
+        "inline-functions": "A call of one of the program's own functions is its body.",
+    },
+)

@@ -1,0 +1,194 @@
+"""The analysis of one tensor graph. A format adds the ops that only it has."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from egopt.ir.graph import Attrs, Graph, Node
+from egopt.ir.language import Semantics
+from egopt.tensor import dims, facts, values
+from egopt.tensor.constants import FLOATS, INT64, Constant, Stored
+from egopt.tensor.dims import Atom, Dim, Poly
+from egopt.tensor.facts import ABSENT, Tensor
+from egopt.tensor.ops import OPS, TensorOp
+from egopt.tensor.values import UNDECIDED
+
+# The extent at which costs are estimated, where only a run can tell it.
+TYPICAL_EXTENT = 64
+_REVISIONS = 3
+
+
+class TensorSemantics(Semantics[Tensor]):
+    """The leaves of its graphs are constants and `Input(name)`, whose facts `inputs` gives.
+
+    Graphs that exchange facts must share `numbers`, from which unknown extents are named.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[Any, Tensor],
+        *,
+        exact: bool,
+        folding: bool = True,
+        numbers: Iterator[int] | None = None,
+    ) -> None:
+        self.inputs = inputs
+        self.exact = exact
+        self.folding = folding
+        self.numbers = numbers or count(1)
+        self._equalities: dict[Atom, Dim] = {}
+        self._learned: dict[Atom, Dim] | None = {}
+        self._revisions = 0
+        self._folded: dict[Hashable, Constant | None] = {}
+
+    def foreign(self, op: str, attrs: Attrs, operands: Sequence[Tensor]) -> Tensor:
+        """The fact of an op that is not in the table. It must be a new object."""
+        return Tensor()
+
+    def analyze(self, op: str, attrs: Attrs, operands: Sequence[Tensor]) -> Tensor:
+        definition = OPS.get(op)
+        if op == "Input":
+            return self._named(self.inputs[attrs[0]])
+        if definition is None:
+            return self._named(self.foreign(op, attrs, operands))
+        fact = self._typed(definition, attrs, operands)
+        if fact is ABSENT or op in ("Const", "Get") or any(fact is x for x in operands):
+            return self._named(fact)
+        if operands and all(x.is_fixed for x in operands) and op != "Dropout":
+            fact.is_fixed = True
+            const = self._fold(definition, attrs, operands, fact)
+            if const is not None and const.size <= facts.SMALL:
+                return facts.of_constant(const)
+            fact.const = const
+        with suppress(*UNDECIDED):
+            values.propagate(definition, attrs, operands, fact, self.exact)
+        values.complete(fact)
+        if definition.requires and self._learned is not None:
+            with suppress(*UNDECIDED):
+                for pair in definition.apply(definition.requires, operands, attrs):
+                    self._learn(*pair)
+        return facts.settle(self._named(fact))
+
+    def infer(self, graph: Graph) -> list[Tensor]:
+        """The facts of a graph's nodes, with no e-graph and nothing learned backward."""
+        learned, self._learned = self._learned, None
+        known: list[Tensor] = []
+        for op, attrs, args in graph.nodes:
+            known.append(self.analyze(op, attrs, [known[arg] for arg in args]))
+        self._learned = learned
+        return known
+
+    def join(self, old: Tensor, new: Tensor) -> Tensor:
+        return facts.join(old, new)
+
+    def revise(self) -> bool:
+        """Extents that an op of the input needs equal are equal wherever the input runs at all."""
+        learned, self._revisions = self._learned, self._revisions + 1
+        if not learned:
+            self._learned = None
+            return False
+        known = {atom: dims.substitute(dim, learned) for atom, dim in self._equalities.items()}
+        self._equalities = known | learned
+        self._learned = {} if self._revisions < _REVISIONS else None
+        return True
+
+    def literal(self, fact: Tensor) -> Node | None:
+        if fact.const is not None:
+            return Node("Const", (fact.const,)) if self.folding else None
+        if fact.items and fact.dtype == INT64 and None not in fact.items and fact.rank < 2:
+            return Node("Ints", (fact.items,)) if fact.rank else Node("Int", fact.items)
+        if fact.fill is not None and fact.shape is not None:
+            return Node("Fill", (Stored(np.asarray(fact.fill)), fact.shape))
+        return None
+
+    def identity(self, fact: Tensor) -> Hashable | None:
+        content: Hashable = None
+        if fact.items and None not in fact.items:
+            content = fact.items
+        elif fact.ramp:
+            content = "ramp", fact.ramp
+        if content is None or fact.shape is None or fact.const is not None:
+            return None
+        return fact.dtype, fact.shape, content
+
+    def tags(self, fact: Tensor) -> Iterable[str]:
+        if fact is ABSENT:
+            yield "absent"
+        if fact.const is not None:
+            yield "constant"
+        if fact.fill is not None:
+            yield "uniform"
+        if fact.ramp is not None:
+            yield "ramp"
+        if fact.is_mask:
+            yield "mask"
+
+    def is_constant(self, fact: Tensor) -> bool:
+        return fact.is_fixed and (fact.dtype in FLOATS or facts.is_settled(fact))
+
+    def is_settled(self, fact: Tensor) -> bool:
+        return facts.is_settled(fact)
+
+    def label(self, op: str, attrs: Attrs) -> str:
+        if op not in OPS or op == "Const":
+            return super().label(op, attrs)
+        shown = [f"{name}={value}" for name, value in zip(OPS[op].attrs, attrs) if value != ()]
+        return f"{op}[{', '.join(shown)}]" if shown else op
+
+    def type_name(self, fact: Tensor) -> str:
+        return str(fact)
+
+    def _typed(self, op: TensorOp, attrs: Attrs, operands: Sequence[Tensor]) -> Tensor:
+        assert op.infer
+        try:
+            fact: Tensor = op.apply(op.infer, operands, attrs)
+        except UNDECIDED:
+            fact = Tensor()
+        if fact.dtype is None:
+            if isinstance(op.result, int):
+                fact.dtype = operands[op.result].dtype
+            else:
+                fact.dtype = op.apply(op.result, operands, attrs) if callable(op.result) else op.result
+        if fact.shape and any(type(dim) is int and dim < 0 for dim in fact.shape):
+            return Tensor(fact.dtype)
+        return fact
+
+    def _fold(
+        self, op: TensorOp, attrs: Attrs, operands: Sequence[Tensor], fact: Tensor
+    ) -> Constant | None:
+        key = (op.name, attrs, *(x.const or x for x in operands))
+        if key not in self._folded:
+            self._folded[key] = values.fold(op, attrs, operands, fact, self.exact)
+        return self._folded[key]
+
+    def _named(self, fact: Tensor) -> Tensor:
+        """Give every extent a name, and its simplest one."""
+        for part in fact.parts or ():
+            self._named(part)
+        if fact.shape is not None and (self._equalities or None in fact.shape):
+            fact.shape = tuple(map(self._name, fact.shape))
+        return fact
+
+    def _name(self, dim: Dim | None) -> Dim:
+        with suppress(dims.TooComplex):
+            if dim is not None:
+                return dims.substitute(dim, self._equalities)
+        return dims.unknown(next(self.numbers), TYPICAL_EXTENT)
+
+    def _learn(self, a: Dim, b: Dim) -> None:
+        learned = self._learned
+        assert learned is not None
+        a, b = dims.substitute(a, learned), dims.substitute(b, learned)
+        # Unknown extents are numbered anew on each load, so nothing can be kept about them.
+        if dims.birth(a) or dims.birth(b):
+            return
+        for dim, value in sorted([(a, b), (b, a)], key=lambda pair: dims.complexity(pair[1])):
+            atom = dims.atom_of(dim) if isinstance(dim, Poly) else None
+            if atom is not None and not dims.mentions(value, atom):
+                for key in learned:
+                    learned[key] = dims.substitute(learned[key], {atom: value})
+                learned[atom] = value
+                return
