@@ -9,6 +9,7 @@ from egopt.files import StrPath
 from egopt.ir.language import MATH_LEVELS
 
 TARGETS = ("cpu", "gpu")
+ASSUMPTIONS = ("nonempty-buffers",)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Options:
     lower: Sequence[Any] = ()
     target: str | None = None
     costs: Mapping[str, Any] = field(default_factory=dict)
+    assume: Sequence[str] = ()
+    zero_page: int | None = None
     extractor: str = "dag"
     check: bool | StrPath | Mapping[str, Any] = False
     time_limit: float | None = None
@@ -35,10 +38,15 @@ class Options:
             limit = getattr(self, name)
             if limit is not None and not (isinstance(limit, int | float) and limit > 0):
                 raise EgoptError(f"--{name.replace('_', '-')} must be above 0, not {limit!r}")
-        for name in ("skip", "rules", "lower"):
+        for name in ("skip", "rules", "assume", "lower"):
             given = getattr(self, name)
             many = isinstance(given, list | tuple | set | frozenset)
             object.__setattr__(self, name, tuple(given) if many else (given,))
+        for assumption in self.assume:
+            _require_choice("assume", assumption, ASSUMPTIONS)
+        page = self.zero_page
+        if page is not None and not (isinstance(page, int) and 0 <= page <= 2**64 - 2**16):
+            raise EgoptError(f"--zero-page must be the address of 64 KiB of zeros, not {page!r}")
 
 
 def _require_choice(name: str, value: str | None, choices: Sequence[str]) -> None:

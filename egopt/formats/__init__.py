@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 FORMATS = {
     ".onnx": "onnx",
     ".onnxtxt": "onnx",
+    ".clif": "clif",
 }
 
 

@@ -82,6 +82,11 @@ class Terms(Generic[F]):
             return node
         facts = self.facts
         fact = self.semantics.analyze(op, attrs, [facts[arg] for arg in args])
+        if args and self.maker and self.semantics.is_settled(fact):
+            # A rule's sum of two constants is just a constant: as a sum it would feed more rules.
+            literal = self.semantics.literal(fact)
+            if literal is not None:
+                return self.add(literal.op, literal.attrs, [])
         node = self._index[key] = len(facts)
         self.nodes.append(key)
         facts.append(fact)

@@ -1,0 +1,57 @@
+"""A CLIF file as a program that the pipeline can optimize."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from egopt.files import StrPath, read_text, write_bytes
+from egopt.formats.clif.dialect import ClifDialect
+from egopt.formats.clif.module import Module
+from egopt.formats.clif.reading import parse
+from egopt.formats.clif.writing import opcode, text_of
+from egopt.pipeline import Pipeline
+from egopt.scalar.optimize import Job, optimize_functions, record
+
+
+@dataclass
+class ClifProgram:
+    module: Module
+
+    def optimized(self, pipeline: Pipeline) -> "ClifProgram":
+        return next(optimize_together([self], pipeline))
+
+    def op_counts(self) -> Counter[str]:
+        return Counter(
+            opcode(inst)
+            for definition in self.module.definitions
+            for inst in definition.function.instructions()
+        )
+
+    def check(self, optimized: "ClifProgram", pipeline: Pipeline) -> str:
+        from egopt.formats.clif.check import compare
+
+        return compare(self.module, optimized.module, pipeline.options.zero_page)
+
+    def save(self, path: StrPath) -> None:
+        write_bytes(path, self.as_object().encode())
+
+    def as_object(self) -> str:
+        return text_of(self.module)
+
+
+def read(path: StrPath) -> ClifProgram:
+    return ClifProgram(parse(read_text(path), str(path)))
+
+
+def optimize_together(programs: Sequence[ClifProgram], pipeline: Pipeline) -> Iterator[ClifProgram]:
+    """Many small files in one batch. As each is yielded, `pipeline.outcomes` holds its functions."""
+    dialect = ClifDialect()
+    jobs = [[Job(d.function, dialect) for d in program.module.definitions] for program in programs]
+    optimize_functions([job for group in jobs for job in group], pipeline)
+    for program, group in zip(programs, jobs):
+        record(group, pipeline)
+        definitions = [
+            replace(definition, function=job.function)
+            for definition, job in zip(program.module.definitions, group)
+        ]
+        yield ClifProgram(replace(program.module, definitions=definitions))
