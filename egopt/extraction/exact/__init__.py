@@ -1,0 +1,1 @@
+"""Exact extraction: outside solvers close the parts that the search leaves open."""
