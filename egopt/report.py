@@ -47,6 +47,22 @@ class Report:
         if message not in self.warnings:
             self.warnings.append(message)
 
+    def add(self, other: "Report") -> None:
+        """Take in the report on other files. Details are about one file, so they are left out."""
+        for name in ("ops_before", "ops_after", "matches", "growth", "declined"):
+            getattr(self, name).update(getattr(other, name))
+        for name in ("cost_before", "cost_after", "enodes", "eclasses"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.stopped(other.stop_reason)
+        self.iterations = max(self.iterations, other.iterations)
+        for name, spent in other.seconds.items():
+            self.seconds[name] = self.seconds.get(name, 0.0) + spent
+        for name, pair in other.figures.items():
+            sums = self.figures.setdefault(name, dict.fromkeys(pair, 0))
+            sums.update({side: sums[side] + figure for side, figure in pair.items()})
+        for message in other.warnings:
+            self.warn(message)
+
     def as_dict(self) -> dict[str, Any]:
         """The stored form, which docs/python.md describes."""
 

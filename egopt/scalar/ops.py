@@ -219,6 +219,8 @@ def result_type(op: str, attrs: Attrs, operands: Sequence[str], truth: str) -> s
 
 def evaluate(op: str, source: str, result: str, operands: Sequence[int]) -> int | None:
     """The value of an op whose first operand has the type `source`. None if it traps."""
+    if op == "Select":  # Its result may be of any type.
+        return operands[1] if operands[0] else operands[2]
     width = WIDTHS[result]
     bits = MEANINGS[op].compute(WIDTHS[source], width, *operands)
     return None if bits is None else bits & (1 << width) - 1

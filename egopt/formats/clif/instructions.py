@@ -329,16 +329,15 @@ def _typing(
     if converts and suffix is None:
         raise ValueError(f"{opcode} needs the type of its result, as in {opcode}.i64")
     attrs = (suffix,) if converts else ()
-    if UNKNOWN in types or (op.endswith("mulhi") and "i128" in types):
+    # No back end has these at 128 bits, and Cranelift's interpreter and manual disagree on some.
+    if UNKNOWN in types or ("i128" in (*types, suffix) and ("mulhi" in op or op.startswith("To"))):
         return None
     if result := result_type(op, attrs, types, TRUTH):
         if suffix not in (None, result, types[0]):
             raise ValueError(f"{opcode}.{suffix} cannot take {', '.join(types)}")
         return attrs, [result], TRAPS if op in opcodes.TRAPPING else PURE
-    is_on_float_bits = opcode.startswith("b") and types.count(types[0]) == arity
-    if all(type_ in WIDTHS for type_ in (*types, *attrs)) and not (
-        is_on_float_bits and not converts
-    ):
+    is_bitwise = opcode in opcodes.BITWISE and types.count(types[0]) == arity
+    if not is_bitwise and all(type_ in WIDTHS for type_ in (*types, *attrs)):
         raise ValueError(f"{'.'.join([opcode, *map(str, attrs)])} cannot take {', '.join(types)}")
     return None
 

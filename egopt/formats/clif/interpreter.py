@@ -8,7 +8,7 @@ from egopt.formats.clif.dialect import size_of
 from egopt.formats.clif.literals import parse_float, parse_integer
 from egopt.formats.clif.machine import STACK, STACK_END, Machine, Trap, comparable
 from egopt.formats.clif.module import Definition, Module
-from egopt.formats.clif.opcodes import CORE, OVERFLOWS
+from egopt.formats.clif.opcodes import BITWISE, CORE, OVERFLOWS
 from egopt.scalar.function import OTHER, PURE, Access, Inst, edge_taken
 from egopt.scalar.ops import MASKS, MEANINGS, WIDTHS, evaluate, signed
 
@@ -30,7 +30,6 @@ _LIBRARY = {
     )
     for width in (32, 64)
 }
-_ON_BITS = ("band", "bor", "bxor", "bnot", "bitselect")
 _UPDATES = {"and": "And", "or": "Or", "xor": "Xor", "nand": "And"} | {
     name: name.capitalize() for name in ("add", "sub", "umin", "umax", "smin", "smax")
 }
@@ -55,7 +54,8 @@ class Interpreter:
         self.visited: set[tuple[str, int]] = set()
         self._steps = steps
         self._definitions = module.definitions
-        self._numbers = {d.function.name: at for at, d in enumerate(module.definitions)}
+        self._numbers = {name: at for at, name in enumerate(_LIBRARY, -len(_LIBRARY))}
+        self._numbers |= {d.function.name: at for at, d in enumerate(module.definitions)}
         self._stack = STACK
         self._pinned = 0
 
@@ -120,7 +120,8 @@ class Interpreter:
     def _call(self, definition: Definition, inst: Inst, operands: list[int]) -> Frame:
         declarations, types = definition.declarations, definition.function.types
         if inst.op.endswith("indirect"):
-            name, number, args = "", operands[0] - _CODE, operands[1:]
+            number, args = operands[0] - _CODE, operands[1:]
+            name = list(_LIBRARY)[number] if -len(_LIBRARY) <= number < 0 else ""
         else:
             name = self._callee(definition, inst)
             number, args = self._numbers.get(name, -1), operands
@@ -190,8 +191,14 @@ class Interpreter:
         width = 8 * (size_of(kinds[0]) or 0) if kinds else 0
         if op in ("select", "select_spectre_guard"):
             return [operands[1] if operands[0] else operands[2]]
-        if op in (*_ON_BITS, "umulhi", "smulhi"):
+        if op in (*BITWISE, "umulhi", "smulhi"):
             return [evaluate(CORE[op], f"i{width}", f"i{width}", operands) or 0]
+        if op.startswith("fcvt_to"):
+            # To 128 bits. Cranelift's interpreter, the only thing that runs these, clamps as signed.
+            number = signed(128, evaluate("ToSintSat", kinds[0], "i128", operands) or 0)
+            return [max(number, 0) if "uint" in op else number & MASKS["i128"]]
+        if op == "get_stack_pointer":
+            return [self._stack]
         if op == "bitcast":
             return operands
         if op == "f128const":
@@ -212,9 +219,8 @@ class Interpreter:
     def _atomic(
         self, op: str, words: list[str], operands: list[int], kinds: list[str]
     ) -> Sequence[int]:
-        type_, address = (
-            (kinds[0], operands[1]) if op == "atomic_store" else (kinds[-1], operands[0])
-        )
+        is_store = op == "atomic_store"
+        type_, address = kinds[0 if is_store else -1], operands[is_store]
         access, size = Access(type_, order="big" if "big" in words else ""), WIDTHS[type_] // 8
         old = self.machine.load(address, size, access)
         if op == "atomic_load" or (op == "atomic_cas" and old != operands[1]):

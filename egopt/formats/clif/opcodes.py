@@ -44,6 +44,8 @@ CORE = {
         for name in names.split()
     },
 }
+# These take floats too, as bits, which the core's ops do not.
+BITWISE = frozenset({"band", "bor", "bxor", "bnot", "bitselect"})
 TRAPPING = frozenset({"Udiv", "Urem", "Sdiv", "Srem", "ToUint", "ToSint"})
 
 # The core has no "greater": these conditions are the ones beside them with the operands swapped.
@@ -91,10 +93,12 @@ _GIVE_THEIR_SUFFIX = frozenset(
     {"stack_addr", "func_addr", "vconst", "splat", "bitcast", "vhigh_bits", "stack_load", "load"}
     | {"atomic_load", "atomic_rmw", "global_value", "symbol_value", "get_pinned_reg"}
     | {"get_frame_pointer", "get_stack_pointer", "get_return_address"}
+    | {"fcvt_to_uint", "fcvt_to_sint", "fcvt_to_uint_sat", "fcvt_to_sint_sat"}
 )
 _GIVE_THEIR_LAST_OPERAND = frozenset(
     {"select_spectre_guard", "uadd_overflow_trap", "atomic_rmw", "atomic_cas", "bitselect"}
     | {"band", "bor", "bxor", "bnot", "iadd", "isub", "imul", "fadd", "fsub", "fmul", "fneg"}
+    | {"umulhi", "smulhi"}
 )
 _DOUBLES = {"i8": "i16", "i16": "i32", "i32": "i64", "i64": "i128"}
 _HALVES = {double: half for half, double in _DOUBLES.items()}

@@ -44,7 +44,7 @@ def read(path: StrPath) -> ClifProgram:
 
 
 def optimize_together(programs: Sequence[ClifProgram], pipeline: Pipeline) -> Iterator[ClifProgram]:
-    """Many small files in one batch. As each is yielded, `pipeline.outcomes` holds its functions."""
+    """Many files in one batch. As each is yielded, `pipeline.outcomes` holds its functions."""
     dialect = ClifDialect()
     jobs = [[Job(d.function, dialect) for d in program.module.definitions] for program in programs]
     optimize_functions([job for group in jobs for job in group], pipeline)

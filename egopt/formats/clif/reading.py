@@ -20,7 +20,8 @@ _BLOCK = re.compile(r"\s*block(\d{1,9})\s*(?:\(([^)]*)\))?\s*(cold)?\s*:\s*")
 _PARAM = re.compile(r"\s*(v\d+)\s*:\s*([a-z]\w*)\s*")
 _ALIAS = re.compile(r"\s*(v\d+)\s*->\s*(v\d+)\s*")
 _INSTRUCTION = re.compile(
-    r"\s*(@[0-9a-fA-F]+)?\s*(?:(v\d[\d\s,v]*)=\s*)?([a-z][a-z_0-9]*)(?:\.(\w+))?(?![^\s;])([^;]*)"
+    r"\s*+(@[0-9a-fA-F]++)?+\s*+(?:(v\d[\d\s,v]*+)=\s*+)?+"
+    r"([a-z][a-z_0-9]*+)(?:\.(\w++))?+(?![^\s;])([^;]*+)"
 )
 _TARGET = re.compile(r"\bblock(\d{1,9})\b")
 _RUN = re.compile(r";\s*(run|print)\b")
