@@ -19,6 +19,8 @@ from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import IO, Any, Literal, NamedTuple
 
+from egopt.errors import EgoptError
+
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from egopt.worker import serve; serve()"
 
 
@@ -79,6 +81,16 @@ def describe_exit(status: int) -> str:
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
 
 
+def limit_memory(size: int) -> None:
+    """Make allocations fail past `size` bytes, here and in each child. Linux enforces this."""
+    if sys.platform == "linux":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_DATA)
+        size = min(size, 2**62 if most == resource.RLIM_INFINITY else most)
+        resource.setrlimit(resource.RLIMIT_DATA, (size, most))
+
+
 def serve() -> None:
     """The child's main loop."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -107,7 +119,8 @@ def serve() -> None:
             function, arguments = pickle.loads(calls.get())
             resolve_name(function)(lambda value: reply("report", value), *arguments)
         except Exception as error:
-            reply("failed", f"{type(error).__name__}: {error}")
+            known = isinstance(error, EgoptError)
+            reply("failed", str(error) if known else f"{type(error).__name__}: {error}")
         else:
             reply("done", None)
 

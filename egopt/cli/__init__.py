@@ -14,6 +14,8 @@ COMMANDS = (
     "dump",
     "extract",
     "bench",
+    "compare",
+    "stats",
 )
 
 

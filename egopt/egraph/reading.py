@@ -20,7 +20,11 @@ from egopt.files import StrPath
 
 # Offsets into the text and into the arrays have 32 bits.
 MAX_BYTES = 2**31 - 1
-_TOO_LARGE = "it holds 2 GiB of JSON or more, which is past the limit"
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise EgoptError("it holds 2 GiB of JSON or more, which is past the limit")
 
 
 def load(path: StrPath, roots: Iterable[str] | None, ignore_missing_roots: bool) -> EGraph:
@@ -29,9 +33,8 @@ def load(path: StrPath, roots: Iterable[str] | None, ignore_missing_roots: bool)
         try:
             if path == "-":
                 data = read_bounded(sys.stdin.buffer)
-            elif os.path.getsize(path) > MAX_BYTES:
-                raise EgoptError(_TOO_LARGE)
             else:
+                check_size(os.path.getsize(path))
                 with open(path, "rb") as file:
                     data = read_bounded(file)
         except OSError as error:
@@ -48,12 +51,23 @@ def parse(data: bytes, roots: Iterable[str] | None, ignore_missing_roots: bool) 
         found = _named_roots(scan, list(map(str, names)), ignore_missing_roots, notes)
     else:
         found = _parentless(scan, notes)
+    return _egraph(text, scan, found, notes)
+
+
+def parse_unrooted(data: bytes) -> tuple[EGraph, list[str]]:
+    """The e-graph without roots, and the ids that the file gives as roots, valid or not."""
+    text = _utf8(_unzipped(data))
+    scan = Scan(text)
+    return _egraph(text, scan, np.zeros(0, np.int32), []), scan.roots
+
+
+def _egraph(text: bytes, scan: Scan, roots: Indices, notes: list[str]) -> EGraph:
     return EGraph(
         scan.node_class,
         scan.node_cost,
         scan.child_start,
         scan.children,
-        found,
+        roots,
         scan.subsumed,
         scan.class_count,
         _FileLabels(text, scan),
@@ -64,10 +78,8 @@ def parse(data: bytes, roots: Iterable[str] | None, ignore_missing_roots: bool) 
 def read_bounded(stream: IO[bytes] | gzip.GzipFile) -> bytes:
     """All of a stream whose size cannot be known or trusted."""
     pieces, size = [], 0
-    while piece := stream.read(1 << 24):
-        size += len(piece)
-        if size > MAX_BYTES:
-            raise EgoptError(_TOO_LARGE)
+    while piece := stream.read(1 << 20):
+        check_size(size := size + len(piece))
         pieces.append(piece)
     return b"".join(pieces)
 
@@ -96,8 +108,7 @@ def _utf8(data: bytes) -> bytes:
             data.decode()
     except UnicodeDecodeError as error:
         raise EgoptError(f"byte {error.start} is not {encoding[:6].upper()} text") from None
-    if len(data) > MAX_BYTES:
-        raise EgoptError(_TOO_LARGE)
+    check_size(len(data))
     if not data or data.isspace():
         raise EgoptError("it is empty")
     return data

@@ -35,7 +35,7 @@ def _build(egraph: EGraph) -> dict[str, Any]:
             node_ids, egraph.ops, starts, starts[1:], owners, egraph.node_cost.tolist()
         )
     }
-    for node in egraph.subsumed.nonzero()[0]:
+    for node in egraph.subsumed.nonzero()[0].tolist():
         nodes[node_ids[node]]["subsumed"] = True
     return {
         "nodes": nodes,

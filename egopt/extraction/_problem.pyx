@@ -253,3 +253,13 @@ cdef Problem from_egraph(egraph):
         for i in range(roots.shape[0]):
             problem.root[roots[i]] = True
     return problem
+
+
+def strong_components(egraph):
+    """The strongly connected component of each class, by way of the nodes that may be chosen."""
+    cdef Problem problem = from_egraph(egraph)
+    cdef vector[int] order, scc
+    problem.root.assign(problem.classes, True)
+    with nogil:
+        problem.find_components(NULL, order, scc)
+    return np.array(scc, np.int32)

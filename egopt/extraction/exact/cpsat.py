@@ -11,7 +11,6 @@ from ortools.sat.python import cp_model
 
 from egopt.extraction.exact.part import Part, Progress
 
-
 # A unit of the solver's deterministic time takes some seconds on these models.
 _DETERMINISTIC_TIME_PER_EFFORT = 1.0
 

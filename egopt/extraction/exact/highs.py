@@ -45,7 +45,7 @@ class _Program:
         self.allowed = part.promising
         self.separator = Separator(part)
         self.random = np.random.default_rng(len(part.landmarks))
-        self.highs = highspy.Highs()  # type: ignore[no-untyped-call]
+        self.highs = highspy.Highs()
         self.set(output_flag=False, threads=1, mip_rel_gap=0.0, mip_abs_gap=0.0)
 
         # The solver's tolerances are absolute, so costs are scaled to dwarf them.
@@ -61,7 +61,7 @@ class _Program:
         edges = part.edges()
         self.add_rows([([base + child], nodes) for (_, child), nodes in edges.items()], 0)
         if (costs < 0).any():
-            users = defaultdict(list)
+            users: dict[int, list[int]] = defaultdict(list)
             for (_, child), nodes in edges.items():
                 users[child] += nodes
             self.add_rows([(users[c], [base + c]) for c in range(classes) if not part.root[c]], 0)
@@ -203,5 +203,6 @@ class _Program:
         stuck[self.part.bottom_up(choice)] = False
         # Children come first, so the small zones around the cycles themselves are found first.
         sources = [(eclass, 1.0) for eclass in stuck.nonzero()[0].tolist()]
-        found = self.separator.separate(chosen * 1.0, stuck * 1.0, sources, _CUTS_PER_ROUND)
+        weights, priority = chosen.astype(np.float64), stuck.astype(np.float64)
+        found = self.separator.separate(weights, priority, sources, _CUTS_PER_ROUND)
         return [Landmark(*landmark) for landmark in found]

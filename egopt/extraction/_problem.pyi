@@ -1,0 +1,3 @@
+from egopt.egraph.egraph import EGraph, Indices
+
+def strong_components(egraph: EGraph) -> Indices: ...
