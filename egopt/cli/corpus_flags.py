@@ -11,7 +11,7 @@ from egopt.corpus.tables import FORMATS, Table, printable, render
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -20,7 +20,7 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-root_flags = _together(
+root_flags = together(
     click.option(
         "--root",
         "roots",
@@ -31,7 +31,7 @@ root_flags = _together(
     click.option("--ignore-missing-roots", is_flag=True, help="Drop roots that name no class."),
 )
 
-selection_flags = _together(
+selection_flags = together(
     click.option(
         "--include",
         metavar="GLOB",
@@ -46,7 +46,7 @@ selection_flags = _together(
     click.option("--seed", type=int, default=0, show_default=True, help="The seed of --sample."),
 )
 
-table_flags = _together(
+table_flags = together(
     click.option(
         "--by",
         type=click.Choice(["family", "file"]),

@@ -263,7 +263,9 @@ def _is_doubled(array: Array) -> bool:
         return False
     half = array.shape[-1] // 2
     rows = array.reshape(-1, 2 * half).view(f"u{array.itemsize}")
-    return all(np.array_equal(part[:, :half], part[:, half:]) for part in (rows[:1], rows[-1:], rows))
+    return all(
+        np.array_equal(part[:, :half], part[:, half:]) for part in (rows[:1], rows[-1:], rows)
+    )
 
 
 def _ramp_of(array: Array) -> Ramp | None:

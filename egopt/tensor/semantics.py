@@ -27,6 +27,8 @@ class TensorSemantics(Semantics[Tensor]):
     Graphs that exchange facts must share `numbers`, from which unknown extents are named.
     """
 
+    commutative = frozenset(name for name, op in OPS.items() if op.commutative)
+
     def __init__(
         self,
         inputs: Mapping[Any, Tensor],
@@ -151,7 +153,9 @@ class TensorSemantics(Semantics[Tensor]):
             if isinstance(op.result, int):
                 fact.dtype = operands[op.result].dtype
             else:
-                fact.dtype = op.apply(op.result, operands, attrs) if callable(op.result) else op.result
+                fact.dtype = (
+                    op.apply(op.result, operands, attrs) if callable(op.result) else op.result
+                )
         if fact.shape and any(type(dim) is int and dim < 0 for dim in fact.shape):
             return Tensor(fact.dtype)
         return fact

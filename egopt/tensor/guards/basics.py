@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from egopt.tensor import dims
-from egopt.tensor.constants import BOOL, FLOATS, INTEGERS, PLAIN, Constant, DType, Stored, float_info
+from egopt.tensor.constants import (
+    BOOL,
+    FLOATS,
+    INTEGERS,
+    PLAIN,
+    Constant,
+    DType,
+    Stored,
+    float_info,
+)
 from egopt.tensor.dims import Dim, Shape
 from egopt.tensor.facts import ABSENT, Tensor, integer_range
 from egopt.tensor.guards.table import function

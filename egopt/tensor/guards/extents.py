@@ -41,9 +41,7 @@ def range_(start: int, end: int) -> Shape:
 def pieces(items: Shape) -> list[tuple[Shape, ...]]:
     """Ways to cut a vector so that its constants stand apart from its symbols."""
     rows = [tuple(row) for _, row in groupby(items, lambda dim: isinstance(dim, Poly))]
-    singles = [
-        piece for row in rows for piece in (zip(row) if isinstance(row[0], Poly) else [row])
-    ]
+    singles = [piece for row in rows for piece in (zip(row) if isinstance(row[0], Poly) else [row])]
     return [cut for cut in dict.fromkeys([tuple(rows), tuple(singles)]) if len(cut) > 1]
 
 

@@ -67,7 +67,9 @@ def can_multiply(a: Tensor, b: Tensor) -> bool:
     """Unless both matrices are constant, nothing is folded. If they are, their product is safe."""
     if a.const is None or b.const is None:
         return not (a.is_fixed and b.is_fixed)
-    return all(0 < x.magnitudes[1] < math.inf and is_moderate(x.magnitudes[1]) for x in (a.const, b.const))
+    return all(
+        0 < x.magnitudes[1] < math.inf and is_moderate(x.magnitudes[1]) for x in (a.const, b.const)
+    )
 
 
 @function()
@@ -195,7 +197,9 @@ def is_static(dim: Dim) -> bool:
 @function("uniform")
 def is_lowest(x: Tensor) -> bool:
     """Every element is -inf or the lowest finite float."""
-    return x.fill is not None and x.type in FLOATS and float(x.fill) <= float(float_info(x.type).min)
+    return (
+        x.fill is not None and x.type in FLOATS and float(x.fill) <= float(float_info(x.type).min)
+    )
 
 
 @function()

@@ -358,8 +358,6 @@ def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
 define("Clip", 3, evaluate=_clip, partial=lambda x, *_: x.dtype in FLOATS, work=1)(
     lambda x, low, high: Tensor(shape=x.shape)
 )
-define("Sum", VARIADIC, evaluate=lambda xs: sum(xs[1:], xs[0]), work=len)(
-    lambda xs: pointwise(*xs)
-)
+define("Sum", VARIADIC, evaluate=lambda xs: sum(xs[1:], xs[0]), work=len)(lambda xs: pointwise(*xs))
 # `draw` keeps two of them apart, since in training each draws its own mask.
 define("Dropout", 3, "seed draw", work=10)(lambda x, *_: Tensor(shape=x.shape))

@@ -11,7 +11,9 @@ from egopt.tensor.ops.table import always, define
 
 
 def _gatherer(name: str, attrs: str, evaluate: Any, **more: Any) -> Any:
-    return define(name, 2, attrs, evaluate=evaluate, exact=True, partial=always, moves=FIRST, **more)
+    return define(
+        name, 2, attrs, evaluate=evaluate, exact=True, partial=always, moves=FIRST, **more
+    )
 
 
 def _gather_work(x: Tensor, indices: Tensor, axis: int) -> float:

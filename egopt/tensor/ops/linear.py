@@ -66,7 +66,11 @@ def _conv_channels(x: Tensor, w: Tensor, b: Tensor, group: int, *_: Any) -> list
 
 
 def _axes(
-    x: Tensor, w: Tensor, dilations: tuple[int, ...], pads: tuple[int, ...], strides: tuple[int, ...]
+    x: Tensor,
+    w: Tensor,
+    dilations: tuple[int, ...],
+    pads: tuple[int, ...],
+    strides: tuple[int, ...],
 ) -> Iterator[tuple[Dim, Dim, int, int]]:
     """For each spatial axis: its extent, the reach of the kernel, the padding and the stride."""
     count = w.rank - 2
@@ -81,7 +85,9 @@ _CONV = "group auto_pad kernel_shape dilations pads strides"
 
 
 @define("Conv", 3, _CONV, work=_conv_work, requires=_conv_channels, families=_FAMILY)
-def conv(x: Tensor, w: Tensor, b: Tensor, group: int, auto_pad: str, _: Any, *layout: Any) -> Tensor:
+def conv(
+    x: Tensor, w: Tensor, b: Tensor, group: int, auto_pad: str, _: Any, *layout: Any
+) -> Tensor:
     if x.shape is None:
         return Tensor(shape=(None, w.dims[0], *[None] * (w.rank - 2)))
     spatial = [
@@ -93,8 +99,12 @@ def conv(x: Tensor, w: Tensor, b: Tensor, group: int, auto_pad: str, _: Any, *la
     return Tensor(shape=(x.dims[0], w.dims[0], *spatial))
 
 
-@define("ConvTranspose", 3, _CONV + " output_padding output_shape", work=_conv_work, families=_FAMILY)
-def conv_transpose(x: Tensor, w: Tensor, b: Tensor, group: int, auto_pad: str, *rest: Any) -> Tensor:
+@define(
+    "ConvTranspose", 3, _CONV + " output_padding output_shape", work=_conv_work, families=_FAMILY
+)
+def conv_transpose(
+    x: Tensor, w: Tensor, b: Tensor, group: int, auto_pad: str, *rest: Any
+) -> Tensor:
     _, *layout, extra, output_shape = rest
     spatial: list[Dim | None] = [None] * (w.rank - 2)
     if x.shape is not None and not output_shape and not auto_pad.startswith("SAME"):

@@ -1,0 +1,95 @@
+"""`egopt optimize`: a program in, a cheaper one out."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from egopt import api, formats
+from egopt.cli.corpus_flags import say
+from egopt.cli.program_flags import options_from, program_flags
+from egopt.cli.showing import progress_bar, report_json, show
+from egopt.errors import EgoptError
+from egopt.extraction.names import canonical
+from egopt.files import require_writable, write_bytes
+from egopt.options import Options
+from egopt.pipeline import Progress
+
+
+@click.command("optimize")
+@click.argument("source", metavar="INPUT", type=click.Path(path_type=Path))
+@click.argument("output", metavar="[OUTPUT]", type=click.Path(path_type=Path), required=False)
+@program_flags
+@click.option("--extractor", metavar="tree|dag|exact", default="dag", show_default=True)
+@click.option("--check", is_flag=True, help="Run input and output; write nothing if they differ.")
+@click.option("--check-with", metavar="INPUTS.npz", help="The same, on these inputs.")
+@click.option(
+    "--dump", metavar="F.json", type=click.Path(path_type=Path), help="Write the e-graph."
+)
+@click.option(
+    "--report", metavar="F.json", type=click.Path(path_type=Path), help="Write the report."
+)
+def command(
+    source: Path, output: Path | None, dump: Path | None, report: Path | None, **flags: Any
+) -> None:
+    """Optimize a program, or every program in a folder.
+
+    Without OUTPUT it only shows what would change.
+
+    \b
+    Example:
+      egopt optimize model.onnx small.onnx --opset 23 --check
+    """
+    flags["check"] = flags["check_with"] or flags["check"]
+    flags["extractor"] = canonical(flags["extractor"])
+    options = options_from(flags)
+    require_distinct(source, output, dump, report)
+    for target in filter(None, (dump, report)):
+        require_writable(target)
+    failures: list[str] = []
+    with progress_bar(flags["quiet"]) as progress:
+        if source.is_dir():
+            if dump is not None:
+                raise EgoptError(f"{source}: --dump takes one file; `egopt dump` takes a folder")
+            from egopt.folders import optimize_folder
+
+            summary = optimize_folder(source, output, options, flags["jobs"], progress)
+            if summary.checks:
+                summary.report.details["check"] = f"no difference in {len(summary.checks):,} files."
+            facts, failures = summary.report.as_dict(), summary.failures
+        else:
+            facts = _optimize_file(source, output, dump, options, progress)
+    if report is not None:
+        write_bytes(report, report_json(facts))
+    show(facts, as_json=flags["as_json"], quiet=flags["quiet"])
+    for failure in failures:
+        say("error", failure)
+    if failures:
+        sys.exit(1)
+
+
+def require_distinct(source: Path, output: Path | None, *others: Path | None) -> None:
+    """Only the program itself may replace the input."""
+    taken = {os.path.realpath(path) for path in (source, output) if path is not None}
+    for path in filter(None, others):
+        if os.path.realpath(path) in taken:
+            raise EgoptError(f"{path}: it is named for two things, so one would be lost")
+        taken.add(os.path.realpath(path))
+
+
+def _optimize_file(
+    source: Path, output: Path | None, dump: Path | None, options: Options, progress: Progress
+) -> dict[str, Any]:
+    if output is not None:
+        require_writable(output)
+        wanted = formats.FORMATS.get(output.suffix.lower())
+        if wanted is not None and source.exists() and wanted != formats.format_of(source):
+            raise EgoptError(f"{output}: the output has the format of the input, {source.suffix}")
+    result = api.run(source, options, progress)
+    if dump is not None:
+        result.egraph.save(dump)
+    if output is not None:
+        result.save(output)
+    return result.report

@@ -1,0 +1,108 @@
+"""The flags that the commands on programs have in common, and the `Options` that they make."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from egopt.cli.corpus_flags import together
+from egopt.cli.units import SECONDS
+from egopt.errors import EgoptError
+from egopt.ir.language import MATH_LEVELS
+from egopt.options import ASSUMPTIONS, TARGETS, Options
+
+program_flags = together(
+    click.option(
+        "--math",
+        type=click.Choice(MATH_LEVELS),
+        help="Keep every bit; allow other rounding; or also assume finite values. "
+        "[default: rounding for tensors, exact for scalars]",
+    ),
+    click.option("--skip", metavar="NAME", multiple=True, help="Turn off a rule or ruleset."),
+    click.option("--rules", metavar="FILE.egg", multiple=True, help="Add your own rules."),
+    click.option(
+        "--bind",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Fix an input to a literal or a .npy file.",
+    ),
+    click.option(
+        "--input-shape", metavar="NAME=1,128", multiple=True, help="Fix the shape of an input."
+    ),
+    click.option("--opset", type=int, help="ONNX: move up to this opset, for its fused operators."),
+    click.option(
+        "--lower",
+        metavar="FILE|com.microsoft",
+        multiple=True,
+        help="ONNX: replace custom ops by the functions in this file, or by the built-in ones.",
+    ),
+    click.option(
+        "--target",
+        type=click.Choice(TARGETS),
+        help="The cost model.  [default: gpu for SPIR-V, else cpu]",
+    ),
+    click.option(
+        "--cost",
+        "costs",
+        metavar="OP=COST",
+        multiple=True,
+        help="Price every node of an op so; inf avoids the op.",
+    ),
+    click.option(
+        "--assume",
+        type=click.Choice(ASSUMPTIONS),
+        multiple=True,
+        help="SPIR-V: every bound buffer has an element 0, so a guarded load may read it.",
+    ),
+    click.option(
+        "--zero-page",
+        metavar="ADDRESS",
+        help="64 KiB of readable zeros, which a guarded load may read instead.",
+    ),
+    click.option("--time-limit", type=SECONDS, help="Take the best result found in this time."),
+    click.option("--iteration-limit", type=int, help="Stop saturating after this many rounds."),
+    click.option("--node-limit", type=int, help="Stop saturating a graph at this many e-nodes."),
+    click.option(
+        "--jobs", type=click.IntRange(1), help="Workers for a folder. [default: all cores]"
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+    click.option("--quiet", is_flag=True, help="Print nothing but errors."),
+)
+
+
+def options_from(flags: dict[str, Any]) -> Options:
+    given = {option.name: flags.get(option.name) for option in fields(Options)}
+    given["bind"] = _pairs("--bind", "NAME=VALUE", flags["bind"], str)
+    given["input_shape"] = _pairs("--input-shape", "NAME=1,128", flags["input_shape"], _shape)
+    given["costs"] = _pairs("--cost", "OP=NUMBER", flags["costs"], float)
+    if flags["zero_page"] is not None:
+        try:
+            given["zero_page"] = int(flags["zero_page"], 0)
+        except ValueError:
+            raise EgoptError(
+                f'--zero-page is "{flags["zero_page"]}", which is no address'
+            ) from None
+    return Options(**{name: value for name, value in given.items() if value is not None})
+
+
+def _pairs(
+    flag: str, form: str, texts: tuple[str, ...], convert: Callable[[str], Any]
+) -> dict[str, Any]:
+    pairs: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        try:
+            if not name or not equals:
+                raise ValueError
+            if name in pairs:
+                raise EgoptError(f'{flag} names "{name}" twice')
+            pairs[name] = convert(value)
+        except ValueError:
+            raise EgoptError(f'{flag} takes {form}, but got "{text}"') from None
+    return pairs
+
+
+def _shape(text: str) -> tuple[int | str, ...]:
+    parts = [part.strip() for part in text.strip("[]()").split(",") if part.strip()]
+    return tuple(part if part.isidentifier() else int(part) for part in parts)

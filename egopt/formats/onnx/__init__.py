@@ -1,0 +1,49 @@
+"""ONNX models, as protobuf and as text."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from egopt.files import StrPath
+from egopt.formats.onnx import reading, saving
+from egopt.formats.onnx.model import Model, all_nodes
+from egopt.formats.onnx.optimizing import optimize_model
+from egopt.pipeline import Pipeline, Progress
+
+
+@dataclass
+class OnnxProgram:
+    model: Model
+    progress: Progress | None = None
+
+    def optimized(self, pipeline: Pipeline) -> "OnnxProgram":
+        return OnnxProgram(optimize_model(self.model, pipeline), pipeline.progress)
+
+    def op_counts(self) -> Counter[str]:
+        """Constant nodes are left out: they are initializers by another name."""
+        names = (
+            f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+            for node in all_nodes(self.model.proto)
+        )
+        return Counter(name for name in names if name != "Constant")
+
+    def check(self, optimized: "OnnxProgram", pipeline: Pipeline) -> str:
+        from egopt.formats.onnx.checking import compare
+
+        return compare(self.model, optimized.model, pipeline.options)
+
+    def save(self, path: StrPath) -> None:
+        saving.save(self.model, path, self.progress)
+
+    def as_object(self) -> Any:
+        return saving.to_proto(self.model)
+
+
+def read(path: StrPath) -> OnnxProgram:
+    return OnnxProgram(reading.read(path))
+
+
+def from_proto(proto: onnx.ModelProto) -> OnnxProgram:
+    return OnnxProgram(reading.from_proto(proto))

@@ -1,0 +1,311 @@
+"""From an ONNX graph to a `Graph`. An op that the tensor table lacks becomes a `Foreign` node."""
+
+import heapq
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
+
+from egopt.errors import EgoptError
+from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, bodies, describe, numpy_type
+from egopt.formats.onnx.operators import REQUIRED, SOFTMAX_BY_AXIS, SPELLINGS
+from egopt.ir.graph import Attrs, Graph, Node, exactly
+from egopt.ir.language import VARIADIC
+from egopt.tensor.constants import PLAIN, Constant, Stored
+from egopt.tensor.ops import OPS
+
+FOREIGN = "Foreign"
+
+_RANDOM = frozenset(
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial".split()
+)
+_PURE_DOMAINS = (*STANDARD_DOMAINS, "ai.onnx.ml")
+_CONSTANT_TYPES = {"int": np.int64, "ints": np.int64, "float": np.float32, "floats": np.float32}
+
+Names = MutableMapping[str, int]
+
+
+@dataclass(eq=False)
+class Foreign:
+    """A node that passes through. Its operands are its inputs, then what its bodies capture."""
+
+    proto: NodeProto
+    captures: tuple[str, ...]
+    # What makes two such nodes of equal operands equal, or None if nothing does.
+    key: Hashable
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Foreign) and self.key is not None and self.key == other.key
+        )
+
+    def __hash__(self) -> int:
+        return id(self) if self.key is None else hash(self.key)
+
+    def __repr__(self) -> str:
+        return ".".join(filter(None, (self.proto.domain, self.proto.op_type)))
+
+
+@dataclass
+class Scope:
+    """One ONNX graph as a `Graph`. Its first roots are its outputs; the rest may have effects."""
+
+    proto: GraphProto
+    graph: Graph = field(default_factory=Graph)
+    # For the nodes that have them: the name of the value, and what the node was read from.
+    names: dict[int, str] = field(default_factory=dict)
+    sources: dict[int, NodeProto | TensorProto] = field(default_factory=dict)
+    # The If nodes that are left: where each stands among the nested graphs, and its condition.
+    branches: dict[tuple[int, ...], int] = field(default_factory=dict)
+
+
+def build_scope(
+    model: Model,
+    proto: GraphProto,
+    captures: Sequence[str] = (),
+    taken: dict[tuple[int, ...], bool] | None = None,
+) -> Scope:
+    """`taken` says, for some of the scope's `branches`, which way they go. Those are inlined."""
+    return _Builder(model, proto, taken or {}).run(captures)
+
+
+def captured_names(node: NodeProto) -> tuple[str, ...]:
+    found: dict[str, None] = {}
+    for body in bodies(node):
+        own = {value.name for value in (*body.input, *body.initializer)}
+        own.update(sparse.values.name for sparse in body.sparse_initializer)
+        own.update(name for inner in body.node for name in inner.output)
+        read = [name for inner in body.node for name in _reads(inner)]
+        read += [value.name for value in body.output]
+        found.update(dict.fromkeys(name for name in read if name and name not in own))
+    return tuple(found)
+
+
+def _reads(node: NodeProto) -> tuple[str, ...]:
+    return (*node.input, *captured_names(node)) if node.attribute else tuple(node.input)
+
+
+class _Builder:
+    def __init__(self, model: Model, proto: GraphProto, taken: dict[tuple[int, ...], bool]) -> None:
+        self.model = model
+        self.opset = model.opset
+        self.taken = taken
+        self.scope = Scope(proto)
+        self.nodes = self.scope.graph.nodes
+        self.effects: list[int] = []
+        self.absent = self._add("Absent")
+        self.constants: dict[bytes, Constant] = {}
+
+    def run(self, captures: Sequence[str]) -> Scope:
+        proto = self.scope.proto
+        fixed = [sparse.values.name for sparse in proto.sparse_initializer]
+        if self.model.proto.training_info:
+            fixed += [tensor.name for tensor in proto.initializer]
+        names: Names = {"": self.absent}
+        for name in (*captures, *(value.name for value in proto.input), *fixed):
+            self._name(names, name, self._add("Input", (name,)))
+        self.scope.graph.roots = self._graph(proto, names, (), set(names))
+        self.scope.graph.roots += self.effects
+        return self.scope
+
+    def _add(self, op: str, attrs: Attrs = (), args: Sequence[int] = ()) -> int:
+        self.nodes.append(Node(op, attrs, tuple(args)))
+        return len(self.nodes) - 1
+
+    def _name(self, names: Names, name: str, value: int) -> None:
+        if name:
+            names[name] = value
+            self.scope.names.setdefault(value, name)
+
+    def _graph(
+        self, proto: GraphProto, names: Names, path: tuple[int, ...], inputs: set[str]
+    ) -> list[int]:
+        for tensor in proto.initializer:
+            # An initializer that is also an input is only a default.
+            if tensor.name not in inputs:
+                value = self._add("Const", (self.model.constant(tensor),))
+                self._name(names, tensor.name, value)
+                self.scope.sources[value] = tensor
+        nodes = list(proto.node)
+        reads = list(map(_reads, nodes))
+        used = {name for read in reads for name in read} | {value.name for value in proto.output}
+        for at in _in_order(nodes, reads, names):
+            node, args = nodes[at], [names[name] for name in reads[at]]
+            for name, value in zip(node.output, self._node(node, args, names, used, (*path, at))):
+                self._name(names, name, value)
+        for output in proto.output:
+            if output.name not in names:
+                raise EgoptError(f'nothing makes the output "{output.name}"')
+        return [names[output.name] for output in proto.output]
+
+    def _node(
+        self, node: NodeProto, args: list[int], names: Names, used: set[str], path: tuple[int, ...]
+    ) -> list[int]:
+        op, outputs = node.op_type, list(node.output)
+        if node.domain in STANDARD_DOMAINS:
+            if op == "Constant" and (const := self._constant(node)) is not None:
+                return [self._add("Const", (const,))]
+            if op == "If" and (branch := self._taken_branch(node, args, path)) is not None:
+                return self._graph(branch, ChainMap({}, names), path, set())
+            if op == "Softmax" and self.opset < SOFTMAX_BY_AXIS:
+                op = "FlatSoftmax"
+            # BatchNormalization with more outputs is in training, whether they are read or not.
+            idle = op in ("Dropout", "LayerNormalization") and used.isdisjoint(outputs[1:])
+            if op == "Split" or idle or len(outputs) == 1:
+                decoded = self._decode(op, node, args)
+                if decoded is not None:
+                    value = self._add(op, *decoded)
+                    self.scope.sources[value] = node
+                    return self._parts(value, len(outputs)) if op == "Split" else [value]
+        return self._foreign(node, args)
+
+    def _parts(self, whole: int, count: int) -> list[int]:
+        return [self._add("Get", (index,), [whole]) for index in range(count)]
+
+    def _foreign(self, node: NodeProto, args: list[int]) -> list[int]:
+        acts = _may_have_effects(node)
+        key: Hashable = None
+        if not acts and node.op_type != "Dropout" and not bodies(node):
+            attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
+            key = (node.domain, node.op_type, tuple(map(bool, node.output)), *attributes)
+        value = self._add(FOREIGN, (Foreign(node, captured_names(node), key),), args)
+        self.scope.sources[value] = node
+        if acts:
+            self.effects.append(value)
+        return [value] if len(node.output) == 1 else self._parts(value, len(node.output))
+
+    def _taken_branch(
+        self, node: NodeProto, args: list[int], path: tuple[int, ...]
+    ) -> GraphProto | None:
+        arms = {attribute.name: attribute.g for attribute in node.attribute}
+        if len(node.input) != 1 or not all(
+            name in arms and len(arms[name].output) == len(node.output)
+            for name in ("then_branch", "else_branch")
+        ):
+            raise EgoptError(f"{describe(node)} needs a condition and two branches that fit it")
+        if path in self.taken:
+            return arms["then_branch" if self.taken[path] else "else_branch"]
+        if not any(arm.sparse_initializer for arm in arms.values()):
+            self.scope.branches[path] = args[0]
+        return None
+
+    def _constant(self, node: NodeProto) -> Constant | None:
+        if len(node.attribute) != 1:
+            return None
+        attribute = node.attribute[0]
+        kind = attribute.name.removeprefix("value_")
+        if kind in _CONSTANT_TYPES:
+            return Stored(np.array(self._value(attribute), _CONSTANT_TYPES[kind]))
+        if attribute.type != AttributeProto.TENSOR:
+            return None
+        if attribute.t.ByteSize() > 256:
+            return self.model.constant(attribute.t)
+        # Exporters repeat a few small constants thousands of times.
+        key = attribute.t.SerializeToString()
+        if key not in self.constants:
+            self.constants[key] = self.model.constant(attribute.t)
+        return self.constants[key]
+
+    def _decode(self, op: str, node: NodeProto, args: list[int]) -> tuple[Attrs, list[int]] | None:
+        spelling = SPELLINGS.get(op)
+        if spelling is None or self.opset < spelling.since:
+            return None
+        definition = OPS[op]
+        given = {attribute.name: self._value(attribute) for attribute in node.attribute}
+        if None in given.values():
+            return None
+        if self.opset < spelling.operands_since:
+            if len(args) != 1:
+                return None
+            args = args + [self._ints(given.pop(name, ())) for name in spelling.old_attrs]
+        arity = len(args) if definition.arity == VARIADIC else definition.arity
+        args = args + [self.absent] * (arity - len(args))
+        if not args or len(args) > arity or self.absent in args[: spelling.operands]:
+            return None
+        if op == "Split":
+            given["count"] = len(node.output)
+        elif op == "Dropout":
+            given["draw"] = len(self.nodes)
+        elif op == "Cast":
+            to = numpy_type(given.get("to", 0))
+            given["to"] = to if to is not None and to in PLAIN else REQUIRED
+        attrs = tuple(given.pop(name, spelling.defaults.get(name, ())) for name in definition.attrs)
+        extras = spelling.extras
+        if any(name not in extras or extras[name] not in (None, given[name]) for name in given):
+            return None
+        for name, value in zip(definition.attrs, attrs):
+            default = spelling.defaults.get(name, REQUIRED)
+            if value is REQUIRED or (default is not REQUIRED and not _same_kind(value, default)):
+                return None
+        return attrs, args
+
+    def _ints(self, values: Any) -> int:
+        if values == ():
+            return self.absent
+        return self._add("Const", (Stored(np.array(values, np.int64)),))
+
+    def _value(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.INT:
+                return attribute.i
+            case AttributeProto.INTS:
+                return tuple(attribute.ints)
+            case AttributeProto.FLOAT:
+                return exactly(attribute.f)
+            case AttributeProto.FLOATS:
+                return tuple(attribute.floats)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.TENSOR:
+                const = self.model.constant(attribute.t)
+                return const if const.dtype in PLAIN else None
+        return None
+
+
+def _same_kind(value: Any, default: Any) -> bool:
+    return isinstance(value, type(default))
+
+
+def _may_have_effects(node: NodeProto) -> bool:
+    """A random draw moves a shared generator on, and nothing is known of other domains' ops."""
+    if node.domain not in _PURE_DOMAINS or node.op_type in _RANDOM:
+        return True
+    return any(_may_have_effects(inner) for body in bodies(node) for inner in body.node)
+
+
+def _in_order(nodes: list[NodeProto], reads: list[tuple[str, ...]], names: Names) -> Iterator[int]:
+    """The nodes in their own order, but each after those that it reads. `names` grows meanwhile."""
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    if len(makers) != sum(bool(name) for node in nodes for name in node.output):
+        twice = next(
+            n for at, node in enumerate(nodes) for n in node.output if makers.get(n, at) != at
+        )
+        raise EgoptError(f'two nodes make the value "{twice}"')
+    waiting: dict[str, list[int]] = {}
+    ready: list[int] = []
+    for first in range(len(nodes)):
+        heapq.heappush(ready, first)
+        while ready:
+            at = heapq.heappop(ready)
+            for name in reads[at]:
+                if name not in names:
+                    waiting.setdefault(name, []).append(at)
+                    break
+            else:
+                yield at
+                for name in nodes[at].output if waiting else ():
+                    for reader in waiting.pop(name, ()):
+                        heapq.heappush(ready, reader)
+    for name, readers in waiting.items():
+        if name not in makers:
+            raise EgoptError(f'{describe(nodes[readers[0]])} reads "{name}", which nothing makes')
+    if waiting:
+        awaited = {reader: name for name, readers in waiting.items() for reader in readers}
+        seen, at = set(), min(awaited)
+        while at not in seen:
+            seen.add(at)
+            at = makers[awaited[at]]
+        raise EgoptError(f"the graph has a cycle through {describe(nodes[at])}")

@@ -1,0 +1,106 @@
+"""Facts from ONNX's own types and shape inference, for inputs and for ops that pass through."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import onnx.defs
+import onnx.shape_inference
+from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
+
+from egopt.formats.onnx.model import Model, numpy_type, type_code
+from egopt.tensor import dims
+from egopt.tensor.dims import Dim, Poly
+from egopt.tensor.facts import ABSENT, Tensor, is_settled
+from egopt.tensor.semantics import TYPICAL_EXTENT
+
+# The extent at which costs are estimated for a dynamic first axis, which is mostly a batch.
+_TYPICAL_BATCH = 2
+# What exporters write for an extent that they do not know. Two of these need not be equal.
+_NO_NAME = ("", "?", "-1", "None", "*", "dynamic", "Dynamic", "unk")
+
+
+def declared_rank(declared: TypeProto) -> Tensor:
+    """Only the type and the rank: the extents in value_info are often those of one example."""
+    if not declared.HasField("tensor_type"):
+        return Tensor()
+    tensor = declared.tensor_type
+    shape = (None,) * len(tensor.shape.dim) if tensor.HasField("shape") else None
+    return Tensor(numpy_type(tensor.elem_type), shape)
+
+
+def declared_input(name: str, declared: TypeProto, symbols: dict[str, Poly]) -> Tensor:
+    """An input of the model. As ONNX specifies, axes with one name have one extent."""
+    fact = declared_rank(declared)
+    shape: list[Dim] = []
+    for axis, dim in enumerate(declared.tensor_type.shape.dim):
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            shape.append(dim.dim_value)
+            continue
+        label = f"{name}[{axis}]" if dim.dim_param in _NO_NAME else dim.dim_param
+        typical = TYPICAL_EXTENT if axis else _TYPICAL_BATCH
+        shape.append(symbols.setdefault(label, dims.symbol(label, typical)))
+    fact.shape = None if fact.shape is None else tuple(shape)
+    return fact
+
+
+def infer_outputs(model: Model, node: NodeProto, operands: Sequence[Tensor]) -> list[Tensor] | None:
+    versions = {entry.domain: entry.version for entry in model.proto.opset_import}
+    schema = _schema(node.op_type, node.domain, versions.get(node.domain, model.opset))
+    if schema is None or any(x.dtype is None and x is not ABSENT for x in operands):
+        return None
+    types: dict[str, TypeProto] = {}
+    data: dict[str, TensorProto] = {}
+    symbols: dict[str, Dim] = {}
+    for name, x in zip(node.input, operands):
+        if x is not ABSENT:
+            symbols.update((str(dim), dim) for dim in x.shape or ())
+            shape = x.shape and [str(dim) if isinstance(dim, Poly) else dim for dim in x.shape]
+            types[name] = helper.make_tensor_type_proto(type_code(x.type), shape)
+            if x.const is not None and is_settled(x):
+                data[name] = numpy_helper.from_array(x.const.array())
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, node, types, data, opset_imports=list(model.proto.opset_import)
+        )
+    except Exception:  # Each operator's inference raises what it likes.
+        return None
+    facts = [_inferred(found.get(name, TypeProto()), symbols) for name in node.output]
+    _correct(node, operands, facts)
+    return facts
+
+
+@cache
+def _schema(op: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, version, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def _inferred(inferred: TypeProto, symbols: dict[str, Dim]) -> Tensor:
+    fact = declared_rank(inferred)
+    if fact.shape is not None:
+        fact.shape = tuple(
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else symbols.get(dim.dim_param)
+            for dim in inferred.tensor_type.shape.dim
+        )
+    return fact
+
+
+def _correct(node: NodeProto, operands: Sequence[Tensor], facts: list[Tensor]) -> None:
+    """Forget the extents on which ONNX's inference and the runtimes are known to disagree."""
+    given = {attribute.name: attribute for attribute in node.attribute}
+    doubtful = "ceil_mode" in given and given["ceil_mode"].i != 0
+    doubtful |= "auto_pad" in given and "dilations" in given
+    doubtful |= node.op_type in ("MaxUnpool", "STFT", "DFT")
+    if node.op_type in ("Resize", "Upsample"):
+        factors = [x.const.array() for x in operands[1:] if x.const and x.type.kind == "f"]
+        doubtful = "keep_aspect_ratio_policy" in given or any((a * 8 % 1).any() for a in factors)
+        mode = given.get("coordinate_transformation_mode")
+        doubtful |= mode is not None and mode.s == b"tf_crop_and_resize"
+    kept = 2 if node.op_type.endswith("Pool") else 0
+    for fact in facts if doubtful else ():
+        if fact.shape is not None:
+            fact.shape = fact.shape[:kept] + (None,) * len(fact.shape[kept:])
