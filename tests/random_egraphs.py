@@ -16,18 +16,34 @@ COSTS = {
 }
 
 
-def random_egraph(seed: int, costs: Sequence[float], classes: int = 7) -> EGraph:
+def random_egraph(
+    seed: int,
+    costs: Sequence[float],
+    classes: int = 7,
+    alternatives: tuple[int, int] = (1, 3),
+    arity: tuple[int, int] = (0, 3),
+) -> EGraph:
     """Has cycles, repeated children and roots, and subsumed nodes. A root may have no term."""
     rng = random.Random(seed)
     nodes = {}
     for eclass in range(classes):
-        for place in range(rng.randint(1, 3)):
+        for place in range(rng.randint(*alternatives)):
             reach = classes if rng.random() < 0.3 else eclass
-            kids = [str(rng.randrange(reach)) for _ in range(rng.randint(0, 3) if reach else 0)]
+            kids = [str(rng.randrange(reach)) for _ in range(rng.randint(*arity) if eclass else 0)]
             node = Node("f", str(eclass), kids, rng.choice(costs), rng.random() < 0.08)
             nodes[f"{eclass}.{place}"] = node
     roots = [classes - 1, *(rng.randrange(classes) for _ in range(rng.randint(0, 2)))]
     return EGraph.from_nodes(nodes, map(str, roots))
+
+
+def hard_egraph() -> EGraph:
+    """A random set cover, far beyond what a solver proves while a test waits."""
+    rng = random.Random(0)
+    nodes = {f"set {n}": Node("set", f"set {n}") for n in range(300)}
+    for item in range(1500):
+        for member in rng.sample(range(300), 6):
+            nodes[f"{item} in {member}"] = Node("in", str(item), [f"set {member}"], 0)
+    return EGraph.from_nodes(nodes, map(str, range(1500)))
 
 
 def price(egraph: EGraph, choice: Sequence[int]) -> tuple[Fraction, float] | None:

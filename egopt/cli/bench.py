@@ -81,13 +81,15 @@ def command(
     benchmark = Benchmark(
         sources, Selection(**selection), parsed, options, out, jobs or _cores(), scheduler
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with _progress_bar(shown=not quiet and sys.stderr.isatty()) as progress:
             results = benchmark.run(lambda text: None if quiet else say("note", text), progress)
     except KeyboardInterrupt:
         say("note", "interrupted" + (f"; the same command goes on from {out}" if out else ""))
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
     if as_json or not quiet:
         print_table(summary(results, parsed), "table", as_json)
     if not quiet and (noted := sorted({result.name for result in results if result.noted})):

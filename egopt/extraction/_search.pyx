@@ -246,11 +246,13 @@ cdef class Search:
     def anneal(self, double effort, double hot, double cold):
         """Anneal each open part from its best choice, for `effort` steps a node and edge."""
         cdef int part
+        cdef long long steps
         with nogil:
             for part in range(self.parts):
                 self.enter(part)
                 if not self.solved() and not self.out_of_time():
-                    self.anneal_part(<long long>(effort * (self.size() + 50)) + 1, hot, cold)
+                    steps = <long long>(effort * (self.size() + 200)) + 1
+                    self.anneal_part(steps, hot, cold)
 
     def choice(self):
         """The best choice, as a node for each class of the e-graph, with ties left to the start."""

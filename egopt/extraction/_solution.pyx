@@ -6,6 +6,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs
 
 cdef double ROUNDING = 1e-13  # a change this small, relative to what was exchanged, is a tie
+cdef double WHIM = 0.04  # with noise, how often a node is picked whatever its estimate
 
 
 cdef inline int _record(Solution self, int c) except -1 nogil:
@@ -126,6 +127,11 @@ cdef class Solution:
         cdef double score, least = INFINITY
         if self.hint[c] >= 0 and self.usable(self.hint[c], target):
             return self.hint[c]
+        if self.noise and uniform(self) < WHIM:
+            node = self.problem.first[c]
+            node += below(self, self.problem.first[c + 1] - node)
+            if self.usable(node, target):
+                return node
         for node in range(self.problem.first[c], self.problem.first[c + 1]):
             score = self.problem.cost[node]
             self.work += 1

@@ -61,7 +61,8 @@ def _search(egraph: EGraph, given: Extraction | None, clock: Clock, *, thorough:
     except NoFiniteTerm:
         _cheapest_trees(egraph, None)  # names the root
         raise
-    search.anneal(effort=200, hot=0.6, cold=0.06)
+    search.anneal(effort=50, hot=4, cold=0.2)  # forgets the greedy start, which suits small parts
+    search.anneal(effort=160, hot=0.6, cold=0.06)
     return search
 
 

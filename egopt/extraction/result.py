@@ -66,7 +66,10 @@ class Extraction:
 def _array(egraph: EGraph, choice: Choice) -> Indices:
     if isinstance(choice, Mapping):
         return _by_ids(egraph, choice)
-    array = np.asarray(choice)
+    try:
+        array = np.asarray(choice)
+    except ValueError:  # a ragged list
+        array = np.asarray(None)
     if array.shape != (egraph.class_count,) or (array.size and array.dtype.kind not in "iu"):
         raise EgoptError(
             f"a choice must hold a node index for each of {egraph.class_count} classes"

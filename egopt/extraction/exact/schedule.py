@@ -36,7 +36,7 @@ def close_gaps(search: Search, clock: Clock) -> None:
             try:
                 for index in sorted(search.open_parts(), key=search.size_of):
                     if not clock.expired():
-                        _solve(search, index, parts[index], solver, effort, clock)
+                        take_turn(search, index, parts[index], solver, effort, clock)
             except solvers.SolverError as error:
                 warnings.warn(f"{error}; going on without it", RuntimeWarning, stacklevel=4)
                 working.remove(solver)
@@ -57,7 +57,7 @@ def _hopeless(search: Search, index: int) -> bool:
     return cost - bound > _HOPELESS_GAP * abs(cost)
 
 
-def _solve(
+def take_turn(
     search: Search, index: int, part: Part, solver: str, effort: float, clock: Clock
 ) -> None:
     part.improve(search.best_of(index))
