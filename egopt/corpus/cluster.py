@@ -6,7 +6,6 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -31,7 +30,8 @@ def run(
 ) -> Generator[bytes, None, None]:
     """One line for each task and extractor. Dask runs a lost worker's batches again elsewhere."""
     distributed = import_extra("distributed", "cluster", "--scheduler")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+    for logger in map(logging.getLogger, ("distributed", "tornado")):  # one message is enough
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
     warnings.filterwarnings("ignore", "Sending large graph")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -69,10 +69,10 @@ def run(
             future.release()
     except EgoptError as error:
         raise EgoptError(f"{address}: on a worker: {error}") from None
-    except (Exception, CancelledError) as error:
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise EgoptError(
-            f"{address}: the cluster failed ({type(error).__name__}: {error}); "
-            "the same command goes on from here"
+            f"{address}: the cluster failed ({cause}); the same command goes on from here"
         ) from None
     finally:
         with suppress(Exception):

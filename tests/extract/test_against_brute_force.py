@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections.abc import Iterator
 from fractions import Fraction
+from functools import cache
 
 import pytest
 from random_egraphs import COSTS, all_terms, price, random_egraph
@@ -17,11 +17,10 @@ from egopt.extraction.exact.part import Part
 Terms = list[tuple[tuple[int, ...], Fraction, float]]
 
 
-def cases(kind: str, count: int = 200) -> Iterator[tuple[EGraph, Terms]]:
-    for seed in range(count):
-        egraph = random_egraph(seed, COSTS[kind], classes=5 + seed % 4)
-        if terms := list(all_terms(egraph)):
-            yield egraph, terms
+@cache
+def cases(kind: str) -> list[tuple[EGraph, Terms]]:
+    egraphs = (random_egraph(seed, COSTS[kind], classes=5 + seed % 4) for seed in range(300))
+    return [(egraph, terms) for egraph in egraphs if (terms := list(all_terms(egraph)))]
 
 
 def has_cheapest_tree(egraph: EGraph) -> bool:
@@ -51,7 +50,7 @@ def test_the_extractors_find_the_optimum(kind: str) -> None:
 
 @pytest.mark.parametrize("kind", ["positive", "zero", "negative"])
 def test_a_start_is_kept_unless_something_is_cheaper(kind: str) -> None:
-    for egraph, terms in cases(kind, 100):
+    for egraph, terms in cases(kind):
         for extractor, column in (("tree", 1), ("dag", 2)):
             least = min(term[column] for term in terms)
             start = random.Random(len(terms)).choice([t for t in terms if t[column] == least])[0]
@@ -87,7 +86,7 @@ def solve_alone(egraph: EGraph, solver: str) -> tuple[float, int]:
 def test_each_solver_finds_and_proves_the_optimum(solver: str) -> None:
     improved = 0
     for kind in COSTS:
-        for egraph, terms in cases(kind, 300):
+        for egraph, terms in cases(kind):
             cost, better = solve_alone(egraph, solver)
             assert cost == pytest.approx(min(cost for _, _, cost in terms))
             improved += better
@@ -97,7 +96,13 @@ def test_each_solver_finds_and_proves_the_optimum(solver: str) -> None:
 @pytest.mark.parametrize("kind", COSTS)
 def test_the_solvers_agree_beyond_the_reach_of_brute_force(kind: str) -> None:
     for seed in range(25):
-        egraph = random_egraph(seed, COSTS[kind], classes=24, alternatives=(2, 4), arity=(1, 3))
+        egraph = random_egraph(
+            seed,
+            COSTS[kind],
+            classes=18 if kind == "negative" else 40,
+            alternatives=(2, 4),
+            arity=(1, 3),
+        )
         try:
             dag = extract(egraph)
         except EgoptError:
