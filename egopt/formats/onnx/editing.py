@@ -1,0 +1,106 @@
+"""What the steps that prepare a model share: new names, new nodes and facts about values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, NodeProto, helper, numpy_helper
+
+from egopt.formats.onnx.building import build_scope
+from egopt.formats.onnx.inference import declared_input
+from egopt.formats.onnx.model import Model, all_nodes, bodies
+from egopt.formats.onnx.semantics import OnnxSemantics, Setting
+from egopt.tensor.cost import PRICES
+from egopt.tensor.dims import Poly
+from egopt.tensor.facts import Tensor
+
+
+class Editor:
+    """Changes to a copy of `original`. Whatever it needs to know of that, it learns on demand."""
+
+    def __init__(self, original: Model) -> None:
+        self._original = original
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, wanted: str) -> str:
+        """A value name that no graph of the model has."""
+        name = wanted
+        while name in self._taken:
+            self._counts[wanted] = self._counts.get(wanted, 0) + 1
+            name = f"{wanted}_{self._counts[wanted]}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, wanted: str, value: Any, dtype: Any = np.int64) -> NodeProto:
+        tensor = numpy_helper.from_array(np.asarray(value, dtype))
+        return helper.make_node("Constant", [], [self.fresh(wanted)], value=tensor)
+
+    def fact(self, name: str) -> Tensor:
+        """What is known of a value of the main graph."""
+        return self._facts.get(name) or Tensor()
+
+    def without_facts(self) -> "Editor":
+        """An editor for a function, whose names mean nothing in the main graph."""
+        other = Editor(self._original)
+        other._taken, other._counts, other._facts = self._taken, self._counts, {}
+        return other
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        proto = self._original.proto
+        graphs = [proto.graph, *(body for node in all_nodes(proto) for body in bodies(node))]
+        names = {name for graph in graphs for name in defined_names(graph)}
+        names.update(name for node in all_nodes(proto) for name in (*node.input, *node.output))
+        names.update(name for function in proto.functions for name in function.input)
+        return names
+
+    @cached_property
+    def _facts(self) -> dict[str, Tensor]:
+        model, graph = self._original, self._original.proto.graph
+        symbols: dict[str, Poly] = {}
+        inputs = {v.name: declared_input(v.name, v.type, symbols) for v in graph.input}
+        scope = build_scope(model, graph)
+        setting = Setting(model, PRICES["cpu"], {}, exact=True, folding=True)
+        facts = OnnxSemantics(setting, scope, inputs).infer(scope.graph)
+        return {name: facts[at] for at, name in scope.names.items()}
+
+
+def defined_names(graph: GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
+    yield from (sparse.values.name for sparse in graph.sparse_initializer)
+    yield from (name for node in graph.node for name in node.output)
+
+
+def rewrite_nodes(
+    owner: GraphProto | FunctionProto, rewrite: Callable[[NodeProto], Sequence[NodeProto] | None]
+) -> None:
+    """Replace nodes, those of bodies first. `rewrite` gives None for a node that stays."""
+    nodes: list[NodeProto] = []
+    changed = False
+    for node in owner.node:
+        for body in bodies(node) if node.attribute else ():
+            rewrite_nodes(body, rewrite)
+        replacement = rewrite(node)
+        changed |= replacement is not None
+        nodes += [node] if replacement is None else replacement
+    if changed:
+        keep_only(owner.node, nodes)
+
+
+def keep_only(field: Any, kept: Iterable[Any]) -> None:
+    """Set a repeated field of a protobuf to `kept`, which may be made of its own items."""
+    items = list(kept)
+    del field[:]
+    field.extend(items)
+
+
+def take_attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    """Remove an attribute and give its value."""
+    for at, attribute in enumerate(node.attribute):
+        if attribute.name == name:
+            value = helper.get_attribute_value(attribute)
+            del node.attribute[at]
+            return value
+    return default
