@@ -15,11 +15,11 @@ def prepare(given: Model, pipeline: Pipeline) -> Model:
     from egopt.formats.onnx import upgrading
     from egopt.formats.onnx.editing import Editor
 
-    upgrading.require_reachable(options.opset, given)
-    if options.opset == given.opset:
+    opset = upgrading.target_opset(options.opset, given, pipeline.report)
+    if opset == given.opset:
         return given
     model, editor = _copy(given), Editor(given)
-    upgrading.upgrade_graph(model, int(options.opset), editor)
+    upgrading.upgrade_graph(model, opset, editor)
     upgrading.upgrade_functions(model, editor)
     return model
 

@@ -13,7 +13,8 @@ from onnx import NodeProto, TensorProto, defs, helper
 
 from egopt.errors import EgoptError
 from egopt.formats.onnx.editing import Editor, rewrite_nodes, take_attribute
-from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, describe
+from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, all_nodes, describe
+from egopt.report import Report
 
 # The nodes that go before and after one that a step has changed in place.
 Around = tuple[list[NodeProto], list[NodeProto]]
@@ -24,7 +25,16 @@ class Unreachable(Exception):
     """Why a node has no spelling in the wanted opset."""
 
 
-def require_reachable(opset: object, model: Model) -> None:
+# Opset 22 gave these ops bfloat16, and onnxruntime has no kernel for that version of them.
+_LAST_WITH_KERNEL = 21
+_WITHOUT_KERNEL = frozenset(
+    "GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform "
+    "RandomUniformLike RoiAlign Bernoulli".split()
+)
+
+
+def target_opset(opset: object, model: Model, report: Report) -> int:
+    """The opset that was asked for, or the last one before it in which the model still runs."""
     newest = defs.onnx_opset_version()
     if not isinstance(opset, int | np.integer) or isinstance(opset, bool):
         raise EgoptError(f"--opset takes a whole number, not {opset!r}")
@@ -32,6 +42,14 @@ def require_reachable(opset: object, model: Model) -> None:
         raise EgoptError(f"--opset {opset} is below the model's {model.opset}; it only moves up")
     if opset > newest:
         raise EgoptError(f"--opset {opset} is unknown: the installed onnx ends at opset {newest}")
+    for node in all_nodes(model.proto) if model.opset <= _LAST_WITH_KERNEL < opset else ():
+        if node.op_type in _WITHOUT_KERNEL and node.domain in STANDARD_DOMAINS:
+            report.warn(
+                f"--opset {opset} stops at {_LAST_WITH_KERNEL}: "
+                f"onnxruntime has no kernel for {node.op_type} in later opsets"
+            )
+            return _LAST_WITH_KERNEL
+    return int(opset)
 
 
 def upgrade_graph(model: Model, opset: int, editor: Editor) -> None:
