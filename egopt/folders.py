@@ -2,6 +2,7 @@
 
 import gc
 import heapq
+import multiprocessing
 import os
 import re
 import signal
@@ -134,10 +135,13 @@ def _run(
     """Adds to `total`, and yields dumps in an order that does not depend on the workers."""
     deadline = None if options.time_limit is None else time.time() + options.time_limit
     batches = _batches(folder, names)
-    work = partial(_process, folder, sink, options, deadline)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(jobs or cores or 1, len(batches))
+    if options.memory_limit is not None:
+        options = replace(options, memory_limit=max(options.memory_limit // workers, 1))
+    work = partial(_process, folder, sink, options, deadline)
     progress("files", 0, len(names))
-    with _mapper(min(jobs or cores or 1, len(batches))) as mapped:
+    with _mapper(workers) as mapped:
         for part in mapped(work, batches):
             total.add(part)
             progress("files", total.done + len(total.failures), len(names))
@@ -164,8 +168,10 @@ def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Summary]]]:
     if workers == 1:
         yield map
         return
+    # egglog hangs in a fork of a process that has run it.
+    context = multiprocessing.get_context("spawn")
     # On Ctrl-C a worker dies at once, and the parent alone reports it.
-    pool = ProcessPoolExecutor(workers, None, signal.signal, (signal.SIGINT, signal.SIG_DFL))
+    pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_DFL))
     try:
         yield pool.map
     except BrokenProcessPool:

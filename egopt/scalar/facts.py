@@ -1,6 +1,6 @@
 """The e-class analysis: types, constants, bits that are never set, and where a value exists."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -34,9 +34,12 @@ class ScalarSemantics(Semantics[Fact]):
 
     commutative = COMMUTATIVE
 
-    def __init__(self, dialect: Dialect, costs: Costs, ends: list[int]) -> None:
+    def __init__(
+        self, dialect: Dialect, costs: Costs, prices: Mapping[str, float], ends: list[int]
+    ) -> None:
         self._dialect = dialect
         self._costs = costs
+        self._prices = prices  # The user's, by opcode.
         self._ends = ends
         self._types: dict[tuple[object, ...], str | None] = {}
 
@@ -115,6 +118,9 @@ class ScalarSemantics(Semantics[Fact]):
                 return inf
             if op in MEANINGS and not self._dialect.can_write(op, fact.type, operands):
                 return inf
+        if self._prices:
+            opcode = self.label(op, attrs).partition(" ")[0].partition(".")[0]
+            return self._prices.get(opcode, self._costs.of_op(op))
         return self._costs.of_op(op)
 
     def label(self, op: str, attrs: Attrs) -> str:

@@ -83,7 +83,7 @@ def _fits(x: Fact, bits: int) -> bool | None:
 
 
 def _inside(x: Fact, mask: int) -> bool | None:
-    """Every bit that is set in x is set in the number `mask`."""
+    """Every bit that is set in x is set in the number `mask`, which may be negative."""
     return (x.mask >= 0 and x.mask & ~mask == 0) or None
 
 
@@ -97,7 +97,7 @@ def _is_float(x: Fact, number: float) -> bool | None:
     if x.value is None or x.type not in FLOATS:
         return None
     actual = floats.decode(FLOATS[x.type], x.value)
-    return floats.signed_zeros(actual) == floats.signed_zeros(number) or None
+    return floats.signed_zeros(actual) == floats.signed_zeros(float(number)) or None
 
 
 def _pow2(n: int) -> int | None:

@@ -40,6 +40,9 @@ class Job:
 
 def optimize_functions(jobs: Sequence[Job], pipeline: Pipeline) -> None:
     report = pipeline.report
+    for name in ("bind", "input_shape", "opset", "lower"):
+        if getattr(pipeline.options, name):
+            report.warn(f"--{name.replace('_', '-')} is for tensor programs, so it has no effect")
     # The engine would count each round's e-graph. What a user pays for is the whole function.
     before, after = report.cost_before + _cost(jobs, pipeline), report.cost_after
     active = list(jobs)
@@ -103,7 +106,7 @@ def _split(job: Job, pipeline: Pipeline) -> tuple[Skeleton, list[Choice], Scalar
     for block_steps in steps:
         roots += operands(block_steps)
     skeleton.graph.roots = list(dict.fromkeys(roots))
-    return skeleton, choices, ScalarSemantics(job.dialect, costs, skeleton.flow.ends)
+    return skeleton, choices, ScalarSemantics(job.dialect, costs, options.costs, skeleton.flow.ends)
 
 
 def _finish(

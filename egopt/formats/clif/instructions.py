@@ -252,7 +252,7 @@ class InstructionReader:
         return op, (), args, [], OTHER, edges
 
     def _foreign(self, opcode: str, suffix: str | None, text: str) -> Parts:
-        """Its attributes are a type, and its text with \\0 for each operand and \\1 for each edge."""
+        """Its attributes are a type, and its text with \\0 for an operand and \\1 for an edge."""
         shape, args, edges = self._operands(opcode, text)
         if edges and opcode not in EXITS:
             raise ValueError(f"{opcode} is no branch that egopt knows")
@@ -271,7 +271,7 @@ class InstructionReader:
         is_known = types is not None and UNKNOWN not in types
         effect = opcodes.EFFECTS.get(opcode, OTHER) if is_known else OTHER
         spelled = f"{opcode}.{suffix}" if suffix else opcode
-        attrs = (types[0] if types else "", f"{spelled} {shape.strip()}".rstrip())
+        attrs: Attrs = (types[0] if types else "", f"{spelled} {shape.strip()}".rstrip())
         if self._edge_values:
             attrs += tuple(self._edge_values)
         return opcode, attrs, args, types, effect, edges

@@ -187,14 +187,14 @@ class Interpreter:
     def _scalar(
         self, op: str, words: list[str], operands: list[int], kinds: list[str]
     ) -> Sequence[int] | None:
-        """The instructions that the optimizer leaves alone. `kinds` ends with the results' types."""
+        """What the optimizer leaves alone. `kinds` has the operands' types, then the results'."""
         width = 8 * (size_of(kinds[0]) or 0) if kinds else 0
         if op in ("select", "select_spectre_guard"):
             return [operands[1] if operands[0] else operands[2]]
         if op in (*BITWISE, "umulhi", "smulhi"):
             return [evaluate(CORE[op], f"i{width}", f"i{width}", operands) or 0]
         if op.startswith("fcvt_to"):
-            # To 128 bits. Cranelift's interpreter, the only thing that runs these, clamps as signed.
+            # To 128 bits. Only Cranelift's interpreter runs these, and it clamps as if signed.
             number = signed(128, evaluate("ToSintSat", kinds[0], "i128", operands) or 0)
             return [max(number, 0) if "uint" in op else number & MASKS["i128"]]
         if op == "get_stack_pointer":

@@ -1,6 +1,7 @@
 """The memory and the outside world that an interpreted function runs against."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -41,7 +42,7 @@ class Machine:
 
     def invent(self, bits: int, *key: Any) -> int:
         """Small numbers and the function's own constants are frequent, so branches go both ways."""
-        noise = int.from_bytes(blake2b(repr((self.seed, key)).encode(), digest_size=32).digest())
+        noise = _noise(self.seed, key)
         kind, noise = (noise + self.seed) % 8, noise >> 8
         if kind < 2:
             noise %= 2
@@ -95,6 +96,11 @@ class Machine:
             raise Trap(f"fault at {address:#x}")
         else:
             self.touched.add((address, size))
+
+
+@lru_cache(maxsize=1 << 14)
+def _noise(seed: int, key: tuple[Any, ...]) -> int:
+    return int.from_bytes(blake2b(repr((seed, key)).encode(), digest_size=32).digest())
 
 
 def comparable(type_: str, bits: int) -> int | str:
