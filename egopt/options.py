@@ -28,13 +28,14 @@ class Options:
     extractor: str = "dag"
     check: bool | StrPath | Mapping[str, Any] = False
     time_limit: float | None = None
+    memory_limit: int | None = None
     iteration_limit: int = 32
     node_limit: int | None = None
 
     def __post_init__(self) -> None:
         _require_choice("math", self.math, MATH_LEVELS)
         _require_choice("target", self.target, TARGETS)
-        for name in ("time_limit", "iteration_limit", "node_limit"):
+        for name in ("time_limit", "memory_limit", "iteration_limit", "node_limit"):
             limit = getattr(self, name)
             if limit is not None and not (isinstance(limit, int | float) and limit > 0):
                 raise EgoptError(f"--{name.replace('_', '-')} must be above 0, not {limit!r}")

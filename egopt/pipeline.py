@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Generic
 
 from egopt.egraph import EGraph
@@ -12,9 +13,10 @@ from egopt.ir.language import F, Language, Semantics
 from egopt.options import Options
 from egopt.report import Report
 from egopt.saturate.actions import applier_of
+from egopt.saturate.limits import Limits
 from egopt.saturate.pricing import Priced, Rebuilt
 from egopt.saturate.rules import Rule, read_rules, select_rules
-from egopt.saturate.runner import Limits, Run, saturate
+from egopt.saturate.runner import Run, saturate
 from egopt.saturate.terms import Terms
 
 # Told what is being done, how much of it is done, and how much there is.
@@ -37,6 +39,14 @@ class Outcome(Generic[F]):
         return self.priced.egraph(described=True)
 
 
+def limits_of(options: Options) -> Limits:
+    """The clock starts now. Only the shipped rules are trusted to keep each search small."""
+    seconds, memory = options.time_limit, options.memory_limit
+    deadline = None if seconds in (None, inf) else time.monotonic() + (seconds or 0)
+    supervised = bool(deadline or memory or options.rules)
+    return Limits(options.iteration_limit, options.node_limit, deadline, memory, supervised)
+
+
 class Pipeline:
     """One run. A format cuts its program into pure graphs and hands them to `optimize`."""
 
@@ -46,8 +56,7 @@ class Pipeline:
         self.report = Report()
         # What `--dump` writes, by the name of the function or graph. Formats fill it.
         self.outcomes: dict[str, Outcome[Any]] = {}
-        deadline = None if options.time_limit is None else time.monotonic() + options.time_limit
-        self._limits = Limits(options.iteration_limit, options.node_limit, deadline)
+        self._limits = limits_of(options)
         self._rules: dict[Language, list[Rule]] = {}
 
     def optimize(
@@ -88,15 +97,15 @@ class Pipeline:
         return self._rules[language]
 
     def _time_to_extract(self) -> float | None:
-        if self.options.extractor != "exact":
-            return None
         if self._limits.deadline is None:
-            return _EXACT_SECONDS
-        return max(self._limits.deadline - time.monotonic(), 0.01)
+            return _EXACT_SECONDS if self.options.extractor == "exact" else None
+        return max(self._limits.seconds_left(), 0.01)
 
     def _record(self, run: Run[F], outcome: Outcome[F]) -> None:
         report = self.report
         report.stopped(outcome.stop_reason)
+        if run.slow_rule is not None:
+            report.warn(f'a limit cut short a search, most of it for the rule "{run.slow_rule}"')
         report.iterations = max(report.iterations, run.iterations)
         report.enodes += len(outcome.priced.enodes)
         report.eclasses += len(outcome.priced.eclasses)

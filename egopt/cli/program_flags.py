@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from egopt.cli.corpus_flags import together
-from egopt.cli.units import SECONDS
+from egopt.cli.units import SECONDS, SIZE
 from egopt.errors import EgoptError
 from egopt.ir.language import MATH_LEVELS
 from egopt.options import ASSUMPTIONS, TARGETS, Options
@@ -61,6 +61,7 @@ program_flags = together(
         help="64 KiB of readable zeros, which a guarded load may read instead.",
     ),
     click.option("--time-limit", type=SECONDS, help="Take the best result found in this time."),
+    click.option("--memory-limit", type=SIZE, help="Take the best result found in this, as in 4G."),
     click.option("--iteration-limit", type=int, help="Stop saturating after this many rounds."),
     click.option("--node-limit", type=int, help="Stop saturating a graph at this many e-nodes."),
     click.option(

@@ -1,9 +1,9 @@
 """The schedule: every rule in every iteration, until nothing is new or a limit is met."""
 
 import tempfile
-import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any, Generic
 from egopt.errors import EgoptError
 from egopt.ir.language import Conflict, F, Language
 from egopt.saturate.actions import applier_of
+from egopt.saturate.engine import Engine
+from egopt.saturate.limits import Budget, Limits
 from egopt.saturate.patterns import Kind, pattern_of
 from egopt.saturate.rules import Rule
 from egopt.saturate.search import Match, Search
@@ -22,16 +24,6 @@ _GROWTH_FACTOR = 8
 _GROWTH_ALLOWANCE = 4000
 
 
-@dataclass(frozen=True)
-class Limits:
-    iterations: int
-    nodes: int | None = None
-    deadline: float | None = None  # On the clock of time.monotonic.
-
-    def is_late(self) -> bool:
-        return self.deadline is not None and time.monotonic() > self.deadline
-
-
 @dataclass
 class Run(Generic[F]):
     """One graph's saturation. It does not depend on the other graphs of its batch."""
@@ -39,6 +31,8 @@ class Run(Generic[F]):
     terms: Terms[F]
     node_limit: int
     stop_reason: str | None = None
+    # The rule that held up a search which a limit cut short.
+    slow_rule: str | None = None
     iterations: int = 0
     matches: Counter[str] = field(default_factory=Counter)
     # Matches whose guards did not hold. They are tried again when their facts grow.
@@ -54,28 +48,43 @@ def saturate(
         Run(terms, limits.nodes or _GROWTH_FACTOR * len(terms.nodes) + _GROWTH_ALLOWANCE)
         for terms in graphs
     ]
-    schedule = _Schedule(rules, language, limits)
-    with tempfile.TemporaryDirectory(prefix="egopt-") as folder:
-        search = Search(graphs, rules, language, Path(folder))
+    budget = Budget(limits)
+    schedule = _Schedule(rules, language, limits.iterations, budget)
+    with tempfile.TemporaryDirectory(prefix="egopt-") as folder, ExitStack() as stack:
+        child = None
+        if limits.supervised:
+            from egopt.saturate.supervising import SupervisedEngine
+
+            child = SupervisedEngine(budget)
+            stack.callback(child.close)
+        search = Search(graphs, rules, language, Path(folder), child or Engine())
         while active := [index for index, run in enumerate(runs) if run.stop_reason is None]:
-            found = {} if limits.is_late() else search.new_matches(active)
+            limit = budget.exceeded()
+            found = {} if limit else search.new_matches(active)
+            limit = limit or (child.limit_met if child else None)
             for index in active:
-                schedule.iterate(runs[index], found.get(index, []))
+                schedule.iterate(runs[index], found.pop(index, []), limit)
+            if child and child.culprit is not None:
+                runs[active[0]].slow_rule = rules[child.culprit].name
     for run in runs:
         run.failed, run.retries, run.fired = [], [], set()
     return runs
 
 
 class _Schedule:
-    def __init__(self, rules: Sequence[Rule], language: Language, limits: Limits) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], language: Language, iterations: int, budget: Budget
+    ) -> None:
         self._rules = rules
         self._language = language
-        self._limits = limits
+        self._iterations = iterations
+        self._budget = budget
         patterns = [pattern_of(rule, language) for rule in rules]
         self._kinds = [[pattern.kinds[name] for name in pattern.captured] for pattern in patterns]
         self._term_counts = [kinds.count(Kind.TERM) for kinds in self._kinds]
 
-    def iterate(self, run: Run[Any], found: list[Match]) -> None:
+    def iterate(self, run: Run[Any], found: list[Match], limit: str | None) -> None:
+        """`limit` is the one that kept the search from finding every match, if any did."""
         terms = run.terms
         size = len(terms.nodes)
         matches = self._in_order({*found, *run.retries} - run.fired)
@@ -94,11 +103,11 @@ class _Schedule:
         self._queue_retries(run)
         if run.stop_reason is not None:
             return
-        if self._limits.is_late():
-            run.stop_reason = "time-limit"
+        if limit is not None:
+            run.stop_reason = limit
         elif len(terms.nodes) == size and not terms.unions and not terms.improved:
             run.stop_reason = "saturated"
-        elif run.iterations >= self._limits.iterations:
+        elif run.iterations >= self._iterations:
             run.stop_reason = "iteration-limit"
 
     def _in_order(self, matches: set[Match]) -> list[Match]:
@@ -108,10 +117,18 @@ class _Schedule:
         def structure(match: Match) -> tuple[int, tuple[int, ...]]:
             return match[0], match[1][: counts[match[0]]]
 
+        # Sorted in parts, because Ctrl-C cannot interrupt one sort of millions.
+        parts: dict[tuple[int, int], list[Match]] = defaultdict(list)
+        for match in matches:
+            parts[match[0], match[1][0]].append(match)
         ordered: list[Match] = []
-        for _, group in groupby(sorted(matches, key=structure), key=structure):
-            tied = list(group)
-            ordered += tied if len(tied) == 1 else sorted(tied, key=repr)
+        for _, part in sorted(parts.items()):
+            if len(part) == 1:
+                ordered += part
+                continue
+            for _, group in groupby(sorted(part, key=structure), key=structure):
+                tied = list(group)
+                ordered += tied if len(tied) == 1 else sorted(tied, key=repr)
         return ordered
 
     def _apply(self, run: Run[Any], index: int, matches: list[Match]) -> None:
@@ -122,8 +139,8 @@ class _Schedule:
             if len(terms.nodes) >= run.node_limit:
                 run.stop_reason = "node-limit"
                 return
-            if done % 256 == 0 and self._limits.is_late():
-                run.stop_reason = "time-limit"
+            if done % 256 == 0 and (limit := self._budget.exceeded()):
+                run.stop_reason = limit
                 return
             cells = match[1]
             if apply(terms, *map(find, cells[:count]), *cells[count:]):

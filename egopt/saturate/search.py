@@ -5,12 +5,12 @@ is compiled only when every op that it names has appeared, and only those ops ge
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from egopt.ir.language import VARIADIC, Language
-from egopt.saturate.bindings import load_bindings
+from egopt.saturate.engine import Row
 from egopt.saturate.patterns import Kind, Literal, Pattern, Table, pattern_of
 from egopt.saturate.rules import Rule
 from egopt.saturate.terms import Terms
@@ -33,18 +33,29 @@ _PRELUDE = """
 """
 
 
+class Searcher(Protocol):
+    """An `Engine`, in this process or in another."""
+
+    def ruleset(self, rule: int) -> tuple[str, str]: ...
+
+    def step(self, script: str, tables: Mapping[str, int]) -> Iterator[Row]: ...
+
+
 class Search:
     def __init__(
-        self, graphs: Sequence[Terms[Any]], rules: Sequence[Rule], language: Language, folder: Path
+        self,
+        graphs: Sequence[Terms[Any]],
+        rules: Sequence[Rule],
+        language: Language,
+        folder: Path,
+        engine: Searcher,
     ) -> None:
         self._graphs = graphs
         self._language = language
         self._folder = folder
         self._patterns = [pattern_of(rule, language) for rule in rules]
         self._waiting = dict(enumerate(self._patterns))
-        self._bindings = load_bindings()
-        self._egglog = self._bindings.EGraph()
-        self._span = self._bindings.RustSpan("egopt", 0, 0)
+        self._engine = engine
         self._program = [_PRELUDE]
         self._rows: dict[str, list[str]] = defaultdict(list)
         self._seen = [0] * len(graphs)
@@ -68,8 +79,7 @@ class Search:
             self._stage_rows(table)
         if not self._tables or not (self._rows or self._program):
             return {}
-        self._run()
-        return self._read_matches()
+        return self._read_matches(self._run())
 
     def _gather(self, index: int) -> None:
         terms, ops, base = self._graphs[index], self._language.ops, index << _SHIFT
@@ -114,9 +124,11 @@ class Search:
         terms = sum(pattern.kinds[variable] is Kind.TERM for variable in pattern.captured)
         table_name = self._match_table(terms, len(pattern.captured) - terms)
         cells = " ".join(names[variable] for variable in pattern.captured)
-        self._program.append(
-            f"(rule ({' '.join(query)}) (({table_name} {index} {cells})) :ruleset search)"
-        )
+        ruleset, declaration = self._engine.ruleset(index)
+        self._program += [
+            declaration,
+            f"(rule ({' '.join(query)}) (({table_name} {index} {cells})) :ruleset {ruleset})",
+        ]
 
     def _table(self, table: Table, attrs: int) -> str:
         if table not in self._tables:
@@ -171,7 +183,7 @@ class Search:
             self._values.append(value)
         return number
 
-    def _run(self) -> None:
+    def _run(self) -> Iterator[Row]:
         """All text goes through files: egglog 13 parses a long string in quadratic time."""
         lines, self._program = self._program, []
         for name, rows in self._rows.items():
@@ -180,14 +192,15 @@ class Search:
             quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
             lines.append(f'(input In{name} "{quoted}")')
         self._rows.clear()
-        lines.append("(run-schedule (run load) (run name) (run search))")
+        lines.append("(run-schedule (run load) (run name))")
         script = self._folder / "step.egg"
         script.write_text("\n".join(lines), "utf-8")
-        self._egglog.run_program(self._bindings.Include(self._span, str(script)))
+        tables = {name: terms for (terms, _), name in self._match_tables.items()}
+        return self._engine.step(str(script), tables)
 
-    def _read_matches(self) -> dict[int, list[Match]]:
+    def _read_matches(self, rows: Iterator[Row]) -> dict[int, list[Match]]:
         found: dict[int, list[Match]] = defaultdict(list)
-        for index, numbers, terms in self._match_rows():
+        for index, numbers, terms in rows:
             graph = self._graphs[numbers[0] >> _SHIFT]
             cells = [graph.find(number & _LOW) for number in numbers[:terms]]
             if len(numbers) > terms:
@@ -201,22 +214,6 @@ class Search:
             if len(self._graphs) == 1 or _in_one_graph(numbers[:terms]):
                 found[numbers[0] >> _SHIFT].append((index, tuple(cells)))
         return found
-
-    def _match_rows(self) -> Iterator[tuple[int, list[int], int]]:
-        functions = self._egglog.freeze().functions
-        integer, lookup = self._egglog.value_to_i64, self._egglog.lookup_function
-        ids: dict[Any, int] = {}
-        for (terms, _), name in self._match_tables.items():
-            for row in functions[name].rows:
-                rule, *cells = row.inputs
-                numbers = []
-                for cell in cells[:terms]:
-                    number = ids.get(cell)
-                    if number is None:
-                        number = ids[cell] = integer(lookup("Id", [cell]))
-                    numbers.append(number)
-                numbers += map(integer, cells[terms:])
-                yield integer(rule), numbers, terms
 
 
 def _in_one_graph(numbers: list[int]) -> bool:
