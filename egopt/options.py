@@ -19,6 +19,7 @@ class Options:
     rules: Sequence[StrPath] = ()
     bind: Mapping[str, Any] = field(default_factory=dict)
     input_shape: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    freeze_defaults: bool = False
     opset: int | None = None
     lower: Sequence[Any] = ()
     target: str | None = None

@@ -30,6 +30,11 @@ program_flags = together(
     click.option(
         "--input-shape", metavar="NAME=1,128", multiple=True, help="Fix the shape of an input."
     ),
+    click.option(
+        "--freeze-defaults",
+        is_flag=True,
+        help="ONNX: make constants of the inputs that have a default, such as old models' weights.",
+    ),
     click.option("--opset", type=int, help="ONNX: move up to this opset, for its fused operators."),
     click.option(
         "--lower",

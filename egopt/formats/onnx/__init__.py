@@ -8,7 +8,7 @@ import onnx
 
 from egopt.files import StrPath
 from egopt.formats.onnx import reading, saving
-from egopt.formats.onnx.model import Model, all_nodes
+from egopt.formats.onnx.model import Model, all_nodes, op_name
 from egopt.formats.onnx.optimizing import optimize_model
 from egopt.pipeline import Pipeline, Progress
 
@@ -23,10 +23,7 @@ class OnnxProgram:
 
     def op_counts(self) -> Counter[str]:
         """Constant nodes are left out: they are initializers by another name."""
-        names = (
-            f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-            for node in all_nodes(self.model.proto)
-        )
+        names = map(op_name, all_nodes(self.model.proto))
         return Counter(name for name in names if name != "Constant")
 
     def check(self, optimized: "OnnxProgram", pipeline: Pipeline) -> str:

@@ -19,8 +19,15 @@ from egopt.tensor.ops import OPS
 
 FOREIGN = "Foreign"
 
-_RANDOM = frozenset(
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial".split()
+RANDOM = frozenset(
+    [
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+        "Bernoulli",
+        "Multinomial",
+    ]
 )
 _PURE_DOMAINS = (*STANDARD_DOMAINS, "ai.onnx.ml")
 _CONSTANT_TYPES = {"int": np.int64, "ints": np.int64, "float": np.float32, "floats": np.float32}
@@ -75,7 +82,7 @@ def build_scope(
 def captured_names(node: NodeProto) -> tuple[str, ...]:
     found: dict[str, None] = {}
     for body in bodies(node):
-        own = {value.name for value in (*body.input, *body.initializer)}
+        own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
         own.update(sparse.values.name for sparse in body.sparse_initializer)
         own.update(name for inner in body.node for name in inner.output)
         read = [name for inner in body.node for name in _reads(inner)]
@@ -271,7 +278,7 @@ def _same_kind(value: Any, default: Any) -> bool:
 
 def _may_have_effects(node: NodeProto) -> bool:
     """A random draw moves a shared generator on, and nothing is known of other domains' ops."""
-    if node.domain not in _PURE_DOMAINS or node.op_type in _RANDOM:
+    if node.domain not in _PURE_DOMAINS or node.op_type in RANDOM:
         return True
     return any(_may_have_effects(inner) for body in bodies(node) for inner in body.node)
 

@@ -1,16 +1,17 @@
 """What the steps that prepare a model share: new names, new nodes and facts about values."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, NodeProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
-from egopt.formats.onnx.building import build_scope
-from egopt.formats.onnx.inference import declared_input
+from egopt.formats.onnx.building import FOREIGN, build_scope
+from egopt.formats.onnx.inference import declared_input, declared_rank
 from egopt.formats.onnx.model import Model, all_nodes, bodies
-from egopt.formats.onnx.semantics import OnnxSemantics, Setting
+from egopt.formats.onnx.semantics import OnnxSemantics, Setting, captured_facts
 from egopt.tensor.cost import PRICES
 from egopt.tensor.dims import Poly
 from egopt.tensor.facts import Tensor
@@ -37,7 +38,6 @@ class Editor:
         return helper.make_node("Constant", [], [self.fresh(wanted)], value=tensor)
 
     def fact(self, name: str) -> Tensor:
-        """What is known of a value of the main graph."""
         return self._facts.get(name) or Tensor()
 
     def without_facts(self) -> "Editor":
@@ -50,7 +50,7 @@ class Editor:
     def _taken(self) -> set[str]:
         proto = self._original.proto
         graphs = [proto.graph, *(body for node in all_nodes(proto) for body in bodies(node))]
-        names = {name for graph in graphs for name in defined_names(graph)}
+        names = {name for graph in graphs for name in _defined_names(graph)}
         names.update(name for node in all_nodes(proto) for name in (*node.input, *node.output))
         names.update(name for function in proto.functions for name in function.input)
         return names
@@ -60,13 +60,39 @@ class Editor:
         model, graph = self._original, self._original.proto.graph
         symbols: dict[str, Poly] = {}
         inputs = {v.name: declared_input(v.name, v.type, symbols) for v in graph.input}
-        scope = build_scope(model, graph)
         setting = Setting(model, PRICES["cpu"], {}, exact=True, folding=True)
-        facts = OnnxSemantics(setting, scope, inputs).infer(scope.graph)
-        return {name: facts[at] for at, name in scope.names.items()}
+        known: dict[str, Tensor] = {}
+        pending: list[tuple[GraphProto, dict[str, Tensor], Sequence[str]]] = [(graph, inputs, ())]
+        while pending:
+            graph, inputs, captures = pending.pop()
+            scope = build_scope(model, graph, captures)
+            facts = OnnxSemantics(setting, scope, inputs).infer(scope.graph)
+            for at, name in scope.names.items():
+                if name not in captures:
+                    known[name] = _common(known[name], facts[at]) if name in known else facts[at]
+            for op, attrs, args in scope.graph.nodes:
+                for body in bodies(attrs[0].proto) if op == FOREIGN else ():
+                    inner = captured_facts(attrs[0], [facts[arg] for arg in args])
+                    inner |= {value.name: declared_rank(value.type) for value in body.input}
+                    pending.append((body, inner, attrs[0].captures))
+        return known
 
 
-def defined_names(graph: GraphProto) -> Iterator[str]:
+def _common(first: Tensor, second: Tensor) -> Tensor:
+    """Two bodies may each have a value of one name."""
+    fact = Tensor(first.dtype if second.dtype is not None and first.dtype == second.dtype else None)
+    if first.shape is not None and second.shape is not None and first.rank == second.rank:
+        fact.shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape))
+    return fact
+
+
+def copied(model: Model) -> Model:
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    return replace(model, proto=proto, weights=list(model.weights))
+
+
+def _defined_names(graph: GraphProto) -> Iterator[str]:
     yield from (value.name for value in graph.input)
     yield from (tensor.name for tensor in graph.initializer)
     yield from (sparse.values.name for sparse in graph.sparse_initializer)

@@ -16,7 +16,7 @@ from egopt.tensor.semantics import TYPICAL_EXTENT
 # The extent at which costs are estimated for a dynamic first axis, which is mostly a batch.
 _TYPICAL_BATCH = 2
 # What exporters write for an extent that they do not know. Two of these need not be equal.
-_NO_NAME = ("", "?", "-1", "None", "*", "dynamic", "Dynamic", "unk")
+NO_NAME = ("", "?", "-1", "None", "*", "dynamic", "Dynamic", "unk")
 
 
 def declared_rank(declared: TypeProto) -> Tensor:
@@ -36,7 +36,7 @@ def declared_input(name: str, declared: TypeProto, symbols: dict[str, Poly]) -> 
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             shape.append(dim.dim_value)
             continue
-        label = f"{name}[{axis}]" if dim.dim_param in _NO_NAME else dim.dim_param
+        label = f"{name}[{axis}]" if dim.dim_param in NO_NAME else dim.dim_param
         typical = TYPICAL_EXTENT if axis else _TYPICAL_BATCH
         shape.append(symbols.setdefault(label, dims.symbol(label, typical)))
     fact.shape = None if fact.shape is None else tuple(shape)

@@ -137,8 +137,9 @@ def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 
 def all_nodes(proto: ModelProto) -> Iterator[NodeProto]:
-    for owner in (proto.graph, *proto.functions):
-        yield from nested_nodes(owner.node)
+    yield from nested_nodes(proto.graph.node)
+    for function in proto.functions:
+        yield from nested_nodes(function.node)
 
 
 def all_tensors(proto: ModelProto) -> Iterator[TensorProto]:
@@ -170,6 +171,10 @@ def copy_except(source: Any, target: Any, *skipped: str) -> None:
             getattr(target, descriptor.name).extend(value)
         else:
             getattr(target, descriptor.name).CopyFrom(value)
+
+
+def op_name(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def describe(node: NodeProto) -> str:

@@ -105,8 +105,21 @@ del SPELLINGS["Get"]
 SOFTMAX_BY_AXIS = 13
 
 _ANY_TYPE = frozenset(
-    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Gather Expand "
-    "Shape Cast".split()
+    [
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Slice",
+        "Split",
+        "Concat",
+        "Gather",
+        "Expand",
+        "Shape",
+        "Cast",
+    ]
 )
 _ARITHMETIC = frozenset(("Add", "Sub", "Mul", "Neg", "Where"))
 # float32 and float16 have every kernel. These are the ones that onnxruntime has for other types.

@@ -37,7 +37,7 @@ class _Job:
 def optimize_model(given: Model, pipeline: Pipeline) -> Model:
     options = pipeline.options
     with pipeline.report.phase("prepare"):
-        model = prepare(given, pipeline)
+        model = prepare(given, options, pipeline.report)
     setting = Setting(
         model,
         PRICES[options.target or "cpu"],

@@ -73,7 +73,7 @@ def _mapped(path: StrPath) -> memoryview:
 def _parse_binary(data: memoryview) -> tuple[ModelProto, dict[int, memoryview]]:
     if not data:
         raise EgoptError("it is empty")
-    if data[:23] == b"version https://git-lfs":
+    if bytes(data[:23]) == b"version https://git-lfs":
         raise EgoptError("it is a Git LFS pointer, not the model; run `git lfs pull`")
     try:
         skeleton, weights = split_weights(data)

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, defs, helper
 
 from egopt.errors import EgoptError
-from egopt.formats.onnx.editing import Editor, rewrite_nodes, take_attribute
+from egopt.formats.onnx.editing import Editor, copied, rewrite_nodes, take_attribute
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, all_nodes, describe
 from egopt.report import Report
 
@@ -28,12 +28,21 @@ class Unreachable(Exception):
 # Opset 22 gave these ops bfloat16, and onnxruntime has no kernel for that version of them.
 _LAST_WITH_KERNEL = 21
 _WITHOUT_KERNEL = frozenset(
-    "GlobalLpPool MaxRoiPool Multinomial RandomNormal RandomNormalLike RandomUniform "
-    "RandomUniformLike RoiAlign Bernoulli".split()
+    [
+        "GlobalLpPool",
+        "MaxRoiPool",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+        "RoiAlign",
+        "Bernoulli",
+    ]
 )
 
 
-def target_opset(opset: object, model: Model, report: Report) -> int:
+def _target(opset: object, model: Model, report: Report) -> int:
     """The opset that was asked for, or the last one before it in which the model still runs."""
     newest = defs.onnx_opset_version()
     if not isinstance(opset, int | np.integer) or isinstance(opset, bool):
@@ -52,22 +61,24 @@ def target_opset(opset: object, model: Model, report: Report) -> int:
     return int(opset)
 
 
-def upgrade_graph(model: Model, opset: int, editor: Editor) -> None:
-    proto, old = model.proto, model.opset
-    if proto.training_info:
+def upgraded_model(given: Model, wanted: object, report: Report) -> Model:
+    opset = _target(wanted, given, report)
+    if opset == given.opset:
+        return given
+    if given.proto.training_info:
         raise EgoptError(f"--opset {opset} cannot move the model's training graphs")
-    _upgrade(proto.graph, old, opset, editor)
+    model, editor = copied(given), Editor(given)
+    proto = model.proto
+    _upgrade(proto.graph, given.opset, opset, editor)
     _set_opset(proto, opset)
+    for function in proto.functions:
+        for entry in function.opset_import:
+            if entry.domain in STANDARD_DOMAINS and entry.version < opset:
+                _upgrade(function, entry.version, opset, editor.without_facts())
+                entry.version = opset
     needed = (row[1] for row in helper.VERSION_TABLE if row[2] >= opset)
     proto.ir_version = max(proto.ir_version, next(needed, proto.ir_version))
-
-
-def upgrade_functions(model: Model, editor: Editor) -> None:
-    for function in model.proto.functions:
-        for entry in function.opset_import:
-            if entry.domain in STANDARD_DOMAINS and entry.version < model.opset:
-                _upgrade(function, entry.version, model.opset, editor.without_facts())
-                entry.version = model.opset
+    return model
 
 
 def _upgrade(owner: Any, old: int, new: int, editor: Editor) -> None:
@@ -116,6 +127,21 @@ def upgraded(node: NodeProto, old: int, new: int, editor: Editor) -> list[NodePr
         if added.op_type == "Reshape" and new >= 14:
             added.attribute.append(helper.make_attribute("allowzero", 1))
     return [*before, node, *after] if before or after else None
+
+
+def respelled(node: NodeProto, old: int, new: int, editor: Editor) -> list[NodeProto] | None:
+    """As `upgraded`, but a node may also move down if it is spelled the same there."""
+    if old <= new or node.domain not in STANDARD_DOMAINS:
+        return upgraded(node, old, new, editor)
+    own, there = schema_of(node.op_type, old), schema_of(node.op_type, new)
+    if own is not None and (
+        there is None
+        or any(new < version <= old for version in _STEPS.get(node.op_type, ()))
+        or len(node.input) > there.max_input
+        or any(one.name not in there.attributes for one in node.attribute)
+    ):
+        raise Unreachable(f"needs --opset {own.since_version}")
+    return None
 
 
 @cache
