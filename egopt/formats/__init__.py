@@ -15,6 +15,7 @@ FORMATS = {
     ".onnx": "onnx",
     ".onnxtxt": "onnx",
     ".clif": "clif",
+    ".spv": "spirv",
 }
 
 

@@ -53,7 +53,12 @@ COSTS = {
     # An estimate. Constants and addresses are folded into their users, and drivers expand division
     # themselves. A branch keeps loads from overlapping, and where lanes part it runs both arms.
     "gpu": Costs(
-        {**_FREE, "Const": 0, **dict.fromkeys(DIVISIONS, 3), "Load": 8, "Store": 8},
+        {
+            **_FREE,
+            **dict.fromkeys(("Const", "OpAccessChain"), 0),
+            **dict.fromkeys(DIVISIONS, 3),
+            **dict.fromkeys(("Load", "Store", "OpStore"), 8),
+        },
         other=1,
         trap=0,
         branch=8,

@@ -32,10 +32,10 @@ class Job:
     outcome: Outcome[Fact] | None = None  # Of the first round, whose e-graph holds the input.
     declined: Counter[str] = field(default_factory=Counter)
     flattened: int = 0
-    blocks_before: int = field(init=False)
+    original: Function = field(init=False)
 
     def __post_init__(self) -> None:
-        self.blocks_before = len(self.function.blocks)
+        self.original = self.function
 
 
 def optimize_functions(jobs: Sequence[Job], pipeline: Pipeline) -> None:
@@ -43,8 +43,8 @@ def optimize_functions(jobs: Sequence[Job], pipeline: Pipeline) -> None:
     for name in ("bind", "input_shape", "opset", "lower"):
         if getattr(pipeline.options, name):
             report.warn(f"--{name.replace('_', '-')} is for tensor programs, so it has no effect")
-    # The engine would count each round's e-graph. What a user pays for is the whole function.
-    before, after = report.cost_before + _cost(jobs, pipeline), report.cost_after
+    # The engine counts each round's e-graph. What a user pays for is the function: see `record`.
+    costs = report.cost_before, report.cost_after
     active = list(jobs)
     for _ in range(_MOST_ROUNDS):
         if not active:
@@ -59,7 +59,7 @@ def optimize_functions(jobs: Sequence[Job], pipeline: Pipeline) -> None:
                 for job, (skeleton, choices, _), outcome in zip(active, splits, outcomes)
                 if _finish(job, skeleton, choices, outcome, pipeline)
             ]
-    report.cost_before, report.cost_after = before, after + _cost(jobs, pipeline)
+    report.cost_before, report.cost_after = costs
 
 
 def record(jobs: Sequence[Job], pipeline: Pipeline) -> None:
@@ -71,18 +71,17 @@ def record(jobs: Sequence[Job], pipeline: Pipeline) -> None:
         assert job.outcome is not None
         name = job.function.name
         pipeline.outcomes[f"{name}#{index}" if name in pipeline.outcomes else name] = job.outcome
+        report.cost_before += cost_of(job.original, job, pipeline)
+        report.cost_after += cost_of(job.function, job, pipeline)
         report.declined.update(job.declined)
         report.matches["if-conversion"] += job.flattened
-        blocks["before"] += job.blocks_before
+        blocks["before"] += len(job.original.blocks)
         blocks["after"] += len(job.function.blocks)
 
 
-def _cost(jobs: Sequence[Job], pipeline: Pipeline) -> int:
-    total = 0
-    for job in jobs:
-        costs = COSTS[pipeline.options.target or job.dialect.target]
-        total += sum(map(costs.of_inst, job.function.instructions()))
-    return total
+def cost_of(function: Function, job: Job, pipeline: Pipeline) -> int:
+    costs = COSTS[pipeline.options.target or job.dialect.target]
+    return sum(map(costs.of_inst, function.instructions()))
 
 
 def _split(job: Job, pipeline: Pipeline) -> tuple[Skeleton, list[Choice], ScalarSemantics]:

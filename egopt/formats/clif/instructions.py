@@ -254,8 +254,9 @@ class InstructionReader:
     def _foreign(self, opcode: str, suffix: str | None, text: str) -> Parts:
         """Its attributes are a type, and its text with \\0 for an operand and \\1 for an edge."""
         shape, args, edges = self._operands(opcode, text)
-        if edges and opcode not in EXITS:
-            raise ValueError(f"{opcode} is no branch that egopt knows")
+        if bool(edges) != (opcode in _EDGE_SHAPES or opcode in ("try_call", "try_call_indirect")):
+            cause = "is no branch that egopt knows" if edges else "needs a block to go on in"
+            raise ValueError(f"{opcode} {cause}")
         operands = [self._types.get(arg, UNKNOWN) for arg in args]
         if opcode in ("call", "call_indirect"):
             entity = _ENTITY.search(text)

@@ -1,0 +1,5 @@
+"""SPIR-V binaries."""
+
+from egopt.formats.spirv.program import read
+
+__all__ = ["read"]
