@@ -16,19 +16,36 @@ if TYPE_CHECKING:
     from egopt.egraph import Node as Node
     from egopt.extraction import Extraction as Extraction
     from egopt.extraction import extract as extract
+    from egopt.formats.custom import Language as Language
+    from egopt.ir.graph import Graph as Graph
+    from egopt.saturate.snapshots import from_egglog as from_egglog
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "EGraph": "egopt.egraph",
     "Extraction": "egopt.extraction",
+    "Graph": "egopt.ir.graph",
+    "Language": "egopt.formats.custom",
+    "from_egglog": "egopt.saturate.snapshots",
     "Node": "egopt.egraph",
     "extract": "egopt.extraction",
     "Result": "egopt.api",
     "optimize": "egopt.api",
 }
 
-__all__ = ["EGraph", "EgoptError", "Extraction", "Node", "Result", "extract", "optimize"]
+__all__ = [
+    "EGraph",
+    "EgoptError",
+    "Extraction",
+    "Graph",
+    "Language",
+    "Node",
+    "Result",
+    "extract",
+    "from_egglog",
+    "optimize",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,15 +8,19 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egopt import formats
 from egopt.egraph import EGraph
 from egopt.errors import EgoptError, naming
-from egopt.files import StrPath
+from egopt.files import StrPath, write_bytes
 from egopt.formats import Program
+from egopt.ir.graph import Graph
 from egopt.options import Options
 from egopt.pipeline import Pipeline, Progress
+
+if TYPE_CHECKING:
+    from egopt.formats.custom import Language
 
 
 class Result:
@@ -29,7 +33,7 @@ class Result:
 
     @cached_property
     def output(self) -> Any:
-        """The optimized program in memory. For ONNX that is an `onnx.ModelProto`."""
+        """The optimized program in memory: an `onnx.ModelProto` for ONNX, a `Graph` for a graph."""
         return self._program.as_object()
 
     @property
@@ -53,9 +57,17 @@ class Result:
         with self._pipeline.report.phase("write"):
             self._program.save(path)
 
+    def view(self, path: StrPath) -> None:
+        """Write the page of `egopt view`."""
+        from egopt.view.page import page_of_run
 
-def optimize(program: Any, **options: Any) -> Result:
-    """Optimize a file or an `onnx.ModelProto`, which is left unchanged.
+        title = Path(self._source or path).name
+        with _without_cycle_collection():
+            write_bytes(path, page_of_run(title, self._pipeline))
+
+
+def optimize(program: Any, *, language: "Language | None" = None, **options: Any) -> Result:
+    """Optimize a file, an `onnx.ModelProto`, or a `Graph` in a `language`. It is left unchanged.
 
     The keywords are the flags of `egopt optimize`; docs/python.md lists them.
     """
@@ -63,16 +75,21 @@ def optimize(program: Any, **options: Any) -> Result:
     for name in options:
         if name not in known:
             raise EgoptError(f'there is no option "{name}"; the options are {", ".join(known)}')
-    return run(program, Options(**options))
+    return run(program, Options(**options), language=language)
 
 
-def run(given: Any, options: Options, progress: Progress | None = None) -> Result:
-    source = Path(given) if isinstance(given, str | os.PathLike) else None
+def run(
+    given: Any,
+    options: Options,
+    progress: Progress | None = None,
+    language: "Language | None" = None,
+) -> Result:
+    source = Path(given) if isinstance(given, str | os.PathLike) and language is None else None
     pipeline = Pipeline(options, progress)
     report = pipeline.report
     with naming(source) if source else nullcontext(), _without_cycle_collection():
         with report.phase("read"):
-            program = formats.read(source) if source else _program_of(given)
+            program = formats.read(source) if source else _program_of(given, language)
         optimized = program.optimized(pipeline)
         report.ops_before, report.ops_after = program.op_counts(), optimized.op_counts()
         if options.check is not False:
@@ -81,12 +98,18 @@ def run(given: Any, options: Options, progress: Progress | None = None) -> Resul
     return Result(optimized, pipeline, source)
 
 
-def _program_of(given: Any) -> Program:
+def _program_of(given: Any, language: "Language | None") -> Program:
+    if isinstance(given, Graph) or language is not None:
+        from egopt.formats.custom import from_graph
+
+        return from_graph(given, language)
     if "onnx" in sys.modules and isinstance(given, sys.modules["onnx"].ModelProto):
         from egopt.formats.onnx import from_proto
 
         return from_proto(given)
-    raise EgoptError(f"expected a path or an onnx.ModelProto, but got {type(given).__name__}")
+    raise EgoptError(
+        f"expected a path, an onnx.ModelProto or an egopt.Graph, but got {type(given).__name__}"
+    )
 
 
 @contextmanager

@@ -60,10 +60,16 @@ class Pipeline:
         self._rules: dict[Language, list[Rule]] = {}
 
     def optimize(
-        self, language: Language, graphs: Sequence[tuple[Graph, Semantics[F]]]
+        self,
+        language: Language,
+        graphs: Sequence[tuple[Graph, Semantics[F]]],
+        without: Sequence[str] = (),
     ) -> list[Outcome[F]]:
-        """Optimize a batch. The graphs share the fixed cost of compiling rules and nothing else."""
-        rules = self.rules(language)
+        """Optimize a batch. The graphs share the fixed cost of compiling rules and nothing else.
+
+        `without` names rulesets that make only what the format cannot write.
+        """
+        rules = [rule for rule in self.rules(language) if rule.ruleset not in without]
         with self.report.phase("analyze"):
             terms = [Terms.of(graph, semantics) for graph, semantics in graphs]
         with self.report.phase("saturate"):
@@ -95,6 +101,13 @@ class Pipeline:
             math, skip = self.math(language), self.options.skip
             self._rules[language] = select_rules(language, own, math, skip)
         return self._rules[language]
+
+    def equations(self) -> dict[str, str]:
+        """What each rewrite of this run does, by its name."""
+        found: dict[str, str] = {}
+        for language, rules in self._rules.items():
+            found |= {**language.builtins, **{rule.name: rule.equation for rule in rules}}
+        return found
 
     def _time_to_extract(self) -> float | None:
         if self._limits.deadline is None:

@@ -12,6 +12,7 @@ COMMANDS = (
     "demo",
     "optimize",
     "dump",
+    "view",
     "extract",
     "bench",
     "compare",

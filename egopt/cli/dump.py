@@ -1,6 +1,7 @@
 """`egopt dump`: saturated e-graphs as egraph-serialize JSON."""
 
 import sys
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,24 @@ from egopt import api
 from egopt.cli.corpus_flags import say
 from egopt.cli.optimize import require_distinct
 from egopt.cli.program_flags import options_from, program_flags
-from egopt.cli.showing import progress_bar, report_json
+from egopt.cli.showing import progress_bar, show_written
+from egopt.egraph import EGraph
+from egopt.errors import EgoptError
 from egopt.files import require_writable
 from egopt.folders import ROOTS, dump_corpus, with_roots
+from egopt.options import Options
+from egopt.pipeline import limits_of
+from egopt.report import Report
+
+# The options that mean something for an e-graph that egopt's rules do not touch.
+_EGRAPH_OPTIONS = {
+    "costs",
+    "extractor",
+    "time_limit",
+    "memory_limit",
+    "iteration_limit",
+    "node_limit",
+}
 
 
 @click.command("dump")
@@ -37,16 +53,28 @@ from egopt.folders import ROOTS, dump_corpus, with_roots
 def command(source: Path, out: Path, largest: int | None, roots: str, **flags: Any) -> None:
     """Saturate a program and write its e-graph, with ops, costs, types and roots.
 
+    An egglog program (.egg) is run as it stands, and what it extracts gives the roots.
+
     \b
     Examples:
       egopt dump model.onnx -o graph.json
+      egopt dump program.egg -o graph.json --time-limit 10
       egopt dump functions/ -o corpus.zip --largest 100
     """
     options = options_from(flags)
     require_distinct(source, None, out)
     failures: list[str] = []
     with progress_bar(flags["quiet"]) as progress:
-        if out.suffix.lower() == ".json" and not source.is_dir():
+        if source.suffix.lower() == ".egg" and not source.is_dir():
+            if not out.name.lower().endswith((".json", ".json.gz")):
+                raise EgoptError(
+                    f"{out}: an egglog program gives one e-graph, so name a .json file"
+                )
+            require_writable(out)
+            egraph, facts = egglog_dump(source, options, flags, time_share=0.85)
+            with_roots(egraph, roots).save(out)
+            report, count = facts.as_dict(), 1
+        elif out.suffix.lower() == ".json" and not source.is_dir():
             require_writable(out)
             result = api.run(source, options, progress)
             egraph = result.egraph
@@ -59,11 +87,31 @@ def command(source: Path, out: Path, largest: int | None, roots: str, **flags: A
                 source, out, options, flags["jobs"], progress, roots=roots, largest=largest
             )
             report, failures = summary.report.as_dict(), summary.failures
-    if flags["as_json"]:
-        click.echo(report_json(report), nl=False)
-    elif not flags["quiet"]:
-        click.echo(f"Wrote {count:,} e-graph{'s' * (count != 1)} to {out}.")
+    written = f"{count:,} e-graph{'s' * (count != 1)} to {out}"
+    show_written(written, report, as_json=flags["as_json"], quiet=flags["quiet"])
     for failure in failures:
         say("error", failure)
     if failures:
         sys.exit(1)
+
+
+def egglog_dump(
+    source: Path, options: Options, flags: dict[str, Any], time_share: float
+) -> tuple[EGraph, Report]:
+    from egopt.saturate.programs import run_program
+
+    refuse_program_flags(source, options)
+    limits = replace(limits_of(options), supervised=True)
+    counted = flags["iteration_limit"] is not None
+    egraph, report = run_program(source, limits, count_iterations=counted, time_share=time_share)
+    return (egraph.with_costs(options.costs) if options.costs else egraph), report
+
+
+def refuse_program_flags(source: Path, options: Options) -> None:
+    plain = Options()
+    for name in (option.name for option in fields(Options)):
+        if name not in _EGRAPH_OPTIONS and getattr(options, name) != getattr(plain, name):
+            flag = name.replace("_", "-")
+            raise EgoptError(
+                f"{source}: egopt's rules do not run on it, so --{flag} does not apply"
+            )

@@ -53,6 +53,18 @@ def show(report: dict[str, Any], *, as_json: bool, quiet: bool) -> None:
         click.echo("\n".join([*_table(report), *_notes(report)]))
 
 
+def show_written(what: str, report: dict[str, Any], *, as_json: bool, quiet: bool) -> None:
+    """For a command whose result is a file."""
+    for warning in () if quiet else report["warnings"]:
+        say("warning", warning)
+    if as_json:
+        click.echo(report_json(report), nl=False)
+    elif not quiet:
+        click.echo(f"Wrote {what}.")
+        if report["stop_reason"] != "saturated":
+            click.echo(next(_notes(report)))
+
+
 def _table(report: dict[str, Any]) -> list[str]:
     before, after = report["before"], report["after"]
     counts = {
@@ -87,8 +99,12 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
     if report["stop_reason"] == "saturated":
         yield f"Saturated after {size}."
     else:
-        grower = next(iter(report["growth"]), None)
-        cause = f" The rule that added most is {grower}." if grower else ""
+        # egglog counts the matches of a program's rules, but not the e-nodes that each adds.
+        verb, counts = (
+            ("added", report["growth"]) if report["growth"] else ("matched", report["matches"])
+        )
+        grower = next(iter(counts), None)
+        cause = f" The rule that {verb} most is {printable(grower)}." if grower else ""
         yield f"Stopped at the {report['stop_reason'].replace('-', ' ')}, after {size}.{cause}"
     for reason, count in report["declined"].items():
         yield f"Declined {count:,}: {reason}."

@@ -1,5 +1,7 @@
 """A graph of pure operations."""
 
+import json
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,6 +9,9 @@ from typing import Any, NamedTuple
 from egopt.errors import EgoptError
 
 Attrs = tuple[Any, ...]
+
+# A printed term longer than this gets a line of its own, which also bounds the nesting.
+_WIDTH = 80
 
 
 class Node(NamedTuple):
@@ -33,6 +38,8 @@ class Graph:
         for arg in args:
             if not isinstance(arg, int) or not 0 <= arg < len(self.nodes):
                 raise EgoptError(f"operand {arg!r} of {op} is not a value of this graph")
+        if isinstance(attrs, str | int | float):
+            raise EgoptError(f"the attributes of {op} are a list, as in attrs=[{attrs!r}]")
         self.nodes.append(Node(op, tuple(map(exactly, attrs)), args))
         return len(self.nodes) - 1
 
@@ -46,6 +53,27 @@ class Graph:
                 for arg in self.nodes[index].args:
                     live[arg] = True
         return live
+
+    def __str__(self) -> str:
+        """A line for each root's term. Shared and long subterms come first, each under a name."""
+        live = self.live()
+        uses = Counter(arg for node, used in zip(self.nodes, live) if used for arg in node.args)
+        operands = set(uses)
+        uses.update(self.roots)
+        texts: list[str] = []
+        lines: list[str] = []
+        for index, (op, attrs, args) in enumerate(self.nodes):
+            parts = [texts[arg] for arg in args] + list(map(_spelled, attrs)) if live[index] else []
+            text = f"({' '.join([op, *parts])})"
+            if (args and uses[index] > 1) or (len(text) > _WIDTH and index in operands):
+                lines.append(f"%{index} = {text}")
+                text = f"%{index}"
+            texts.append(text)
+        return "\n".join([*lines, *(texts[root] for root in self.roots)])
+
+
+def _spelled(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
 
 
 class _NegativeZero(float):

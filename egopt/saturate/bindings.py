@@ -1,4 +1,4 @@
-"""egglog's compiled core, without the Python layer above it, which takes ten times as long to load."""
+"""egglog's compiled core, without its Python layer, which takes ten times as long to load."""
 
 import sys
 from functools import cache

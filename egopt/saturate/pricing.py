@@ -75,6 +75,10 @@ class Priced(Generic[F]):
             class_data=class_data,
         )
 
+    def maker(self, node: int) -> str | None:
+        """The rule that made an e-node of `terms`, or None if the input has it."""
+        return None if node in self._origins else self.terms.makers[node]
+
     def rebuild(self, selected: list[int]) -> Rebuilt[F]:
         """The graph of a choice, with values in the order that the input computed them."""
         terms, classes, first_inputs = self.terms, self._classes, self._first_inputs
@@ -125,7 +129,9 @@ class Priced(Generic[F]):
                 costs[node] = cost
             elif node in self._origins:
                 barred.append(node)
-            elif reason := terms.semantics.refusal(op, attrs, operands, fact):
+            elif classes[node] in self._first_inputs and (
+                reason := terms.semantics.refusal(op, attrs, operands, fact)
+            ):
                 refusals.add((reason, classes[node]))
         self.declined.update(reason for reason, _ in refusals)
         if barred:

@@ -1,5 +1,6 @@
 """Rule files: reading them, and choosing the rules of a run."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -59,6 +60,12 @@ def parse_rules(text: str, source: str) -> list[Rule]:
 
 
 def read_rules(path: StrPath) -> list[Rule]:
+    """From a file, or from a string that is itself the text of rules."""
+    if isinstance(path, str) and "(" in path and not path.lower().endswith(".egg"):
+        if not os.path.isfile(path):
+            return parse_rules(path, "rules")
+    elif not isinstance(path, str | os.PathLike):
+        raise EgoptError(f"rules are given as text or as the path of a file, not as {path!r}")
     return parse_rules(read_text(path), str(path))
 
 

@@ -1,0 +1,202 @@
+"""A language of the user's own. Its programs are graphs, with no file format behind them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from egopt.egraph.egraph import MAX_COST
+from egopt.errors import EgoptError
+from egopt.files import StrPath, write_bytes
+from egopt.ir import language as ir
+from egopt.ir.graph import Attrs, Graph, Node, exactly
+from egopt.pipeline import Pipeline
+from egopt.saturate.actions import BUILTINS
+
+# Takes an op, its attributes and the facts of its operands.
+OfNode = Callable[[str, Attrs, Sequence[Any]], Any]
+
+_SIGNATURE = re.compile(r'\(\s*([^\s()";]+)(\s+\.\.\.|(?:\s+_)*)((?:\s+[A-Za-z][\w-]*)*)\s*\)')
+_RESERVED = {*BUILTINS, "_", "each", "if", "let", "or", "precedes", "union", "within"}
+
+
+class Language:
+    """The ops of a `Graph`, what they cost, and what is known of their values.
+
+    Args:
+        ops: each as rules write it, with `_` for an operand, `...` for any number of operands,
+            and a name for each attribute: "(Add _ _)", "(Num value)", "(Concat ... axis)".
+        cost: a number for each op, 1 where it is missing, or a function of a node's op, its
+            attributes and the facts of its operands.
+        analyze: a function of the same, which gives a fact about the node's value, or None.
+        fold: from a fact to the leaf with that value, such as ("Num", 6), or to None.
+        functions: what rules may call, by name. A term reaches them as its fact.
+    """
+
+    def __init__(
+        self,
+        ops: Iterable[str],
+        *,
+        cost: Mapping[str, float] | OfNode | None = None,
+        analyze: OfNode | None = None,
+        fold: Callable[[Any], Sequence[Any] | None] | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        parsed = [_parse_op(text) for text in ([ops] if isinstance(ops, str) else ops)]
+        functions = functions or {}
+        for name, count in Counter([*(op.name for op in parsed), *functions]).items():
+            if name in _RESERVED or name.startswith("vec-"):
+                raise EgoptError(f'"{name}" already has a meaning in rules; choose another name')
+            if count > 1:
+                raise EgoptError(f'the language defines "{name}" twice')
+        prices = cost if isinstance(cost, Mapping) else {}
+        self._cost = None if isinstance(cost, Mapping) else cost
+        hooks = {"cost": self._cost, "analyze": analyze, "fold": fold}
+        for name, hook in (*hooks.items(), *functions.items()):
+            if not callable(hook) and (hook is not None or name not in hooks):
+                raise EgoptError(f"{name} must be a function, not {hook!r}")
+        if fold is not None and analyze is None:
+            raise EgoptError("fold works on the facts that analyze gives, so it needs analyze")
+        self._vocabulary = ir.Language(
+            "known",
+            {op.name: op for op in parsed},
+            {name: ir.Function(call) for name, call in functions.items()},
+            builtins={ir.FOLDING: "a node whose value is known = the leaf with that value"},
+        )
+        self._prices = _checked_prices(prices, self._vocabulary)
+        self._analyze, self._fold = analyze, fold
+
+
+def _parse_op(text: object) -> ir.Op:
+    found = _SIGNATURE.fullmatch(text.strip()) if isinstance(text, str) else None
+    if found is None:
+        raise EgoptError(
+            f'{text!r} is no op; write operands first, as in "(Add _ _)", "(Shift _ amount)" '
+            'or "(Concat ... axis)"'
+        )
+    arity = ir.VARIADIC if "..." in found[2] else found[2].count("_")
+    return ir.Op(found[1], arity, tuple(found[3].split()))
+
+
+def _checked_prices(prices: Mapping[str, Any], vocabulary: ir.Language) -> dict[str, float]:
+    for op in prices:
+        if op not in vocabulary.ops:
+            raise EgoptError(f'a cost is given for "{op}", {_no_such_op(vocabulary)}')
+    return {op: _price(op, price) for op, price in prices.items()}
+
+
+def _no_such_op(vocabulary: ir.Language) -> str:
+    return f"but the ops are {', '.join(vocabulary.ops)}"
+
+
+def _price(op: str, given: object) -> float:
+    if isinstance(given, Real) and given == float("inf"):
+        return float("inf")
+    if not isinstance(given, Real) or not abs(given) <= MAX_COST:
+        raise EgoptError(f"the cost of {op} is {given!r}, but must be a number or infinity")
+    return float(given)
+
+
+def _require_fit(node: Node, vocabulary: ir.Language, where: str) -> None:
+    op = vocabulary.ops.get(node.op) if isinstance(node.op, str) else None
+    if op is None:
+        raise EgoptError(f'{where} is a "{node.op}", {_no_such_op(vocabulary)}')
+    if op.arity not in (ir.VARIADIC, len(node.args)) or len(op.attrs) != len(node.attrs):
+        operands = ["..."] if op.arity == ir.VARIADIC else ["_"] * op.arity
+        raise EgoptError(
+            f"{where} has {len(node.args)} operands and {len(node.attrs)} attributes, "
+            f"which does not fit ({' '.join([op.name, *operands, *op.attrs])})"
+        )
+    try:
+        hash(node.attrs)
+    except TypeError:
+        raise EgoptError(f"{where} has an attribute that is not hashable: {node.attrs}") from None
+
+
+class _Semantics(ir.Semantics[Any]):
+    """A fact is either unknown or final, so two facts about one value must be equal."""
+
+    def __init__(self, language: Language, pipeline: Pipeline) -> None:
+        self._language = language
+        self._overrides = _checked_prices(pipeline.options.costs, language._vocabulary)
+        self._fold = None if ir.FOLDING in pipeline.options.skip else language._fold
+
+    def analyze(self, op: str, attrs: Attrs, operands: Sequence[Any]) -> Any:
+        analyze = self._language._analyze
+        return None if analyze is None else analyze(op, attrs, operands)
+
+    def join(self, old: Any, new: Any) -> Any:
+        if old is None:
+            return new
+        if new is not None and old is not new and old != new and repr(old) != repr(new):
+            raise ir.Conflict(f"it makes a value with the fact {old!r} equal to one with {new!r}")
+        return old
+
+    def literal(self, fact: Any) -> Node | None:
+        leaf = None if fact is None or self._fold is None else self._fold(fact)
+        if leaf is None:
+            return None
+        if not isinstance(leaf, tuple | list) or not leaf:
+            raise EgoptError(f'fold gave {leaf!r}, where a leaf such as ("Num", 6) or None must be')
+        node = Node(leaf[0], tuple(map(exactly, leaf[1:])))
+        _require_fit(node, self._language._vocabulary, "the leaf that fold gave")
+        return node
+
+    def is_constant(self, fact: Any) -> bool:
+        return self.literal(fact) is not None
+
+    is_settled = is_constant
+
+    def cost(self, op: str, attrs: Attrs, operands: Sequence[Any], fact: Any) -> float:
+        language = self._language
+        if op in self._overrides:
+            return self._overrides[op]
+        if language._cost is None:
+            return language._prices.get(op, 1.0)
+        return _price(op, language._cost(op, attrs, operands))
+
+    def type_name(self, fact: Any) -> str:
+        return "Value" if fact is None else str(fact)
+
+
+@dataclass
+class GraphProgram:
+    graph: Graph
+    language: Language
+
+    def optimized(self, pipeline: Pipeline) -> "GraphProgram":
+        semantics = _Semantics(self.language, pipeline)
+        (outcome,) = pipeline.optimize(self.language._vocabulary, [(self.graph, semantics)])
+        pipeline.outcomes["main"] = outcome
+        return GraphProgram(outcome.best.graph, self.language)
+
+    def op_counts(self) -> Counter[str]:
+        return Counter(node.op for node in self.graph.nodes)
+
+    def check(self, optimized: "GraphProgram", pipeline: Pipeline) -> str:
+        raise EgoptError("check runs a program, and egopt cannot run a language of your own")
+
+    def save(self, path: StrPath) -> None:
+        write_bytes(path, f"{self.graph}\n".encode())
+
+    def as_object(self) -> Graph:
+        return self.graph
+
+
+def from_graph(graph: object, language: object) -> GraphProgram:
+    if not isinstance(graph, Graph) or not isinstance(language, Language):
+        raise EgoptError("an egopt.Graph and language=egopt.Language(...) must be given together")
+    nodes = [Node(*node) for node in graph.nodes]
+    for index, node in enumerate(nodes):
+        _require_fit(node, language._vocabulary, f"node {index}")
+        if not all(isinstance(arg, int) and 0 <= arg < index for arg in node.args):
+            raise EgoptError(f"node {index} has the operands {node.args}, which must precede it")
+    roots = graph.roots
+    if not isinstance(roots, list | tuple) or not roots:
+        raise EgoptError("the graph has no roots; set graph.roots to a list of the values you need")
+    for root in roots:
+        if not isinstance(root, int) or not 0 <= root < len(nodes):
+            raise EgoptError(f"the root {root!r} is not a value of this graph")
+    return GraphProgram(Graph(nodes, list(roots)), language)

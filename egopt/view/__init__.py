@@ -1,0 +1,1 @@
+"""One offline page that shows e-graphs, the choice made in them, and the rules behind it."""
