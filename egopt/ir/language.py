@@ -52,6 +52,8 @@ class Language:
     default_math: str = "exact"
     # Rewrites made outside the rule files that `--skip` turns off too, each with its equation.
     builtins: Mapping[str, str] = field(default_factory=dict)
+    # Rulesets that run after the others have stopped, since no other rule needs what they make.
+    closing: tuple[str, ...] = ()
 
 
 class Conflict(Exception):
@@ -71,6 +73,10 @@ class Semantics(Generic[F]):
     def join(self, old: F, new: F) -> F:
         """Both facts as one; `old` itself if `new` adds nothing. May raise `Conflict`."""
         return old
+
+    def is_idle(self, op: str, attrs: Attrs, operand: F) -> bool:
+        """Whether a node of one operand would just be that operand. Rules then do not build it."""
+        return False
 
     def revise(self) -> bool:
         """Called when the input is in. True loads it again, to use what was learned late."""

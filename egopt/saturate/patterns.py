@@ -42,8 +42,9 @@ class Atom(NamedTuple):
 class Pattern:
     atoms: list[Atom] = field(default_factory=list)
     # (vector, term) for each `vec-contains`, and (tag, term) for each guard that implies a tag.
+    # A number as a tag stands for the e-classes that are within that distance of the input.
     members: list[tuple[str, str]] = field(default_factory=list)
-    tags: list[tuple[str, str]] = field(default_factory=list)
+    tags: list[tuple[str | int, str]] = field(default_factory=list)
     kinds: dict[str, Kind] = field(default_factory=dict)
     guards: list[Form] = field(default_factory=list)
     # The variables that guards and actions need, which make up a match.
@@ -177,6 +178,10 @@ class _Flattener:
         """Every call outside `or`, `not` and `if` must answer, so its tag must be present."""
         if not isinstance(call, Form) or call.head in ("or", "not", "if"):
             return
+        if call.head == "within" and len(call) > 2 and type(call[1]) is int:
+            terms = [name for name in call[2:] if type(name) is str]
+            kinds = self.pattern.kinds
+            self.pattern.tags += [(call[1], t) for t in terms if kinds.get(t) is Kind.TERM]
         function = self.language.functions.get(call.head)
         if function and function.tag and len(call) > 1 and type(call[1]) is str:
             tag = (function.tag, call[1])

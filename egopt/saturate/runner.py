@@ -44,6 +44,19 @@ class Run(Generic[F]):
 def saturate(
     graphs: Sequence[Terms[F]], rules: Sequence[Rule], language: Language, limits: Limits
 ) -> list[Run[F]]:
+    closing = [rule for rule in rules if rule.ruleset in language.closing]
+    runs = _phase(graphs, [rule for rule in rules if rule not in closing], language, limits)
+    for run, last in zip(runs, _phase(graphs, closing, language, limits) if closing else ()):
+        run.matches += last.matches
+        run.iterations += last.iterations
+        if run.stop_reason == "saturated":
+            run.stop_reason, run.slow_rule = last.stop_reason, last.slow_rule
+    return runs
+
+
+def _phase(
+    graphs: Sequence[Terms[F]], rules: Sequence[Rule], language: Language, limits: Limits
+) -> list[Run[F]]:
     runs = [
         Run(terms, limits.nodes or _GROWTH_FACTOR * len(terms.nodes) + _GROWTH_ALLOWANCE)
         for terms in graphs

@@ -64,6 +64,7 @@ class Search:
         self._loaded: dict[Table, int] = defaultdict(int)
         self._match_tables: dict[tuple[int, int], str] = {}
         self._tags = {tag for pattern in self._patterns for tag, _ in pattern.tags}
+        self._reaches = sorted(tag for tag in self._tags if isinstance(tag, int))
         self._values: list[Any] = []
         self._value_ids: dict[tuple[type, Any], int] = {}
         self._declare_input("Same", 2, "(union (V x0) (V x1))")
@@ -97,7 +98,8 @@ class Search:
         if self._tags:
             changed = {*terms.improved, *range(first, len(terms.nodes))}
             for eclass in sorted(set(map(terms.find, changed))):
-                for tag in terms.semantics.tags(terms.facts[eclass]):
+                near = [reach for reach in self._reaches if terms.distances[eclass] < reach]
+                for tag in (*terms.semantics.tags(terms.facts[eclass]), *near):
                     if tag in self._tags:
                         self._rows["Tag"].append(f"{self._intern(tag)}\t{base + eclass}")
         terms.unions.clear()

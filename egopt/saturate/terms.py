@@ -81,6 +81,8 @@ class Terms(Generic[F]):
         if node is not None:
             return node
         facts = self.facts
+        if self.maker and len(args) == 1 and self.semantics.is_idle(op, attrs, facts[args[0]]):
+            return args[0]
         fact = self.semantics.analyze(op, attrs, [facts[arg] for arg in args])
         if args and self.maker and self.semantics.is_settled(fact):
             # A rule's sum of two constants is just a constant: as a sum it would feed more rules.

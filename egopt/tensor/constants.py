@@ -18,7 +18,7 @@ INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 
 # The types that egopt computes with. Tensors of any other type are only passed along.
 PLAIN = FLOATS | INTEGERS | {BOOL}
 
-_CHUNK = 1 << 18
+_CHUNK = 1 << 16
 
 
 def float_info(dtype: DType) -> Any:
@@ -42,8 +42,10 @@ class Constant:
         low, high = inf, 0.0
         for chunk in _chunks(self.array()):
             sizes = np.abs(chunk if chunk.dtype == FLOAT32 else chunk.astype(np.float64))
-            top = float(sizes.max())
-            low = min(low, float(sizes.min(initial=inf, where=sizes >= tiny)))
+            top, bottom = float(sizes.max()), float(sizes.min())
+            if not bottom >= tiny:
+                bottom = float(sizes.min(initial=inf, where=sizes >= tiny))
+            low = min(low, bottom)
             high = max(high, top if top == top else inf)
         return low, high
 

@@ -10,6 +10,7 @@ TENSOR = Language(
     FUNCTIONS,
     rule_folders=("tensor", "fusion"),
     default_math="rounding",
+    closing=("spelling", "extents", "gemm"),
     builtins={
         FOLDING: "An op of constants is a constant.",
         "constant-if": "An If whose condition is known is the branch that it takes.",

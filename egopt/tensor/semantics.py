@@ -86,6 +86,13 @@ class TensorSemantics(Semantics[Tensor]):
     def join(self, old: Tensor, new: Tensor) -> Tensor:
         return facts.join(old, new)
 
+    def is_idle(self, op: str, attrs: Attrs, operand: Tensor) -> bool:
+        if op in ("View", "Broadcast"):
+            return bool(attrs[0] == operand.shape)
+        if op == "Transpose":
+            return bool(attrs[0]) and attrs[0] == tuple(range(len(attrs[0])))
+        return op == "Scale" and attrs[0] == 1
+
     def revise(self) -> bool:
         """Extents that an op of the input needs equal are equal wherever the input runs at all."""
         learned, self._revisions = self._learned, self._revisions + 1

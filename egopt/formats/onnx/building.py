@@ -11,7 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from egopt.errors import EgoptError
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, bodies, describe, numpy_type
-from egopt.formats.onnx.operators import REQUIRED, SOFTMAX_BY_AXIS, SPELLINGS
+from egopt.formats.onnx.operators import OLDEST_OPSET, REQUIRED, SOFTMAX_BY_AXIS, SPELLINGS
 from egopt.ir.graph import Attrs, Graph, Node, exactly
 from egopt.ir.language import VARIADIC
 from egopt.tensor.constants import PLAIN, Constant, Stored
@@ -218,7 +218,7 @@ class _Builder:
 
     def _decode(self, op: str, node: NodeProto, args: list[int]) -> tuple[Attrs, list[int]] | None:
         spelling = SPELLINGS.get(op)
-        if spelling is None or self.opset < spelling.since:
+        if spelling is None or self.opset < max(spelling.since, OLDEST_OPSET):
             return None
         definition = OPS[op]
         given = {attribute.name: self._value(attribute) for attribute in node.attribute}

@@ -12,6 +12,9 @@ from egopt.tensor.facts import ABSENT, Tensor
 from egopt.tensor.ops import OPS
 from egopt.tensor.ops.leaves import END
 
+# Before this opset ops broadcast in another way, so they only pass through.
+OLDEST_OPSET = 7
+
 # The default of an attribute that must be given.
 REQUIRED = object()
 

@@ -9,6 +9,7 @@ from egopt.formats.onnx.building import FOREIGN, Scope, build_scope
 from egopt.formats.onnx.emitting import Choice, emit_graph
 from egopt.formats.onnx.inference import declared_input, declared_rank
 from egopt.formats.onnx.model import Model, bodies, copy_except
+from egopt.formats.onnx.operators import SPELLINGS
 from egopt.formats.onnx.preparing import prepare
 from egopt.formats.onnx.semantics import TENSOR_OVERHEAD, OnnxSemantics, Setting, captured_facts
 from egopt.ir.graph import Graph
@@ -69,7 +70,9 @@ def _optimize_level(jobs: list[_Job], setting: Setting, pipeline: Pipeline) -> l
     with pipeline.report.phase("read"):
         scopes = [_scope_of(job, setting, pipeline) for job in jobs]
     meanings = [OnnxSemantics(setting, scope, job.inputs) for job, scope in zip(jobs, scopes)]
-    outcomes = pipeline.optimize(TENSOR, [(s.graph, m) for s, m in zip(scopes, meanings)])
+    graphs = [(scope.graph, semantics) for scope, semantics in zip(scopes, meanings)]
+    has_attention = setting.model.opset >= SPELLINGS["Attention"].since
+    outcomes = pipeline.optimize(TENSOR, graphs, without=() if has_attention else ("heads",))
     inner: list[_Job] = []
     for job, scope, semantics, first in zip(jobs, scopes, meanings, outcomes):
         outcome = pipeline.outcomes[job.name] = _no_larger(first, scope, semantics, pipeline)

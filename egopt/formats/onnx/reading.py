@@ -12,10 +12,8 @@ from onnx import ModelProto, TensorProto
 
 from egopt.errors import EgoptError
 from egopt.files import StrPath, read_bytes, read_text
-from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, all_tensors, from_bytes
+from egopt.formats.onnx.model import Model, all_tensors, from_bytes
 from egopt.formats.onnx.wire import split_weights
-
-OLDEST_OPSET = 7
 
 
 def read(path: StrPath) -> Model:
@@ -87,12 +85,6 @@ def _require_model(model: Model) -> None:
     if not proto.HasField("graph") or not proto.opset_import:
         missing = "opset" if proto.HasField("graph") else "graph"
         raise EgoptError(f"it has no {missing}: it is not an ONNX model, or it is cut off")
-    uses_standard_ops = any(node.domain in STANDARD_DOMAINS for node in proto.graph.node)
-    if model.opset < OLDEST_OPSET and uses_standard_ops:
-        raise EgoptError(
-            f"it has opset {model.opset}, and egopt reads {OLDEST_OPSET} and later; "
-            "onnx.version_converter can move it up"
-        )
 
 
 def _map_external_data(model: Model, folder: Path) -> None:

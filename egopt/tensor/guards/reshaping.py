@@ -86,10 +86,24 @@ def copying_target(x: Tensor, target: Tensor, allowzero: int) -> Shape | None:
 
 
 @function()
-def spells(target: Tensor, y: Tensor) -> bool:
-    """`target` gives the shape of `y` with no regard to the shape of what is reshaped."""
-    pairs = zip(target.symbols(), y.dims, strict=True)
-    return all(entry == -1 or (entry == dim and entry != 0) for entry, dim in pairs)
+def spells(target: Tensor, y: Tensor, view: Tensor, x: Tensor) -> bool:
+    """`target` gives the shape of `y` from `x` wherever it does so from `view`.
+
+    A computed extent of 0 copies the operand's, which must then be 0 as well.
+    """
+
+    def copies_zero(source: Tensor, at: int, entry: Dim) -> bool:
+        return at < source.rank and dims.quotient(source.dims[at], entry) is not None
+
+    return all(
+        entry == -1
+        or (
+            entry == dim
+            and entry != 0
+            and (dims.at_least(dim, 1) or copies_zero(x, at, dim) or not copies_zero(view, at, dim))
+        )
+        for at, (entry, dim) in enumerate(zip(target.symbols(), y.dims, strict=True))
+    )
 
 
 @function()
