@@ -1,0 +1,1 @@
+"""Kernel planning: which values are written to memory, and which are computed where needed."""
