@@ -13,8 +13,10 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import IO, Any, Literal, NamedTuple
@@ -22,6 +24,7 @@ from typing import IO, Any, Literal, NamedTuple
 from egopt.errors import EgoptError
 
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from egopt.worker import serve; serve()"
+_PIPE_BYTES = 1 << 16
 
 
 class Message(NamedTuple):
@@ -72,8 +75,13 @@ class Worker:
     def _listen(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as stream:
-            for frame in _frames(stream):
-                self.inbox.put(Message(self, *pickle.loads(frame)))
+            for frames in _frames(stream):
+                messages = [Message(self, *pickle.loads(frame)) for frame in frames]
+                for message in messages:
+                    self.inbox.put(message)
+                # Waking for each of many small reports would cost more than making them.
+                if messages[-1].kind == "report" and sum(map(len, frames)) < _PIPE_BYTES // 2:
+                    time.sleep(0.01)
         status = self._process.wait()
         self.inbox.put(Message(self, "died", describe_exit(status)))
 
@@ -100,12 +108,12 @@ def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a function prints must not reach the pipe
-    calls: SimpleQueue[bytes] = SimpleQueue()
+    calls: SimpleQueue[bytearray] = SimpleQueue()
     sending = threading.Lock()
 
     def listen() -> None:
         try:
-            for frame in _frames(requests):
+            for frame in chain.from_iterable(_frames(requests)):
                 calls.put(frame)
         finally:
             _kill_group(os.getpid())  # the caller is gone
@@ -144,9 +152,14 @@ def _send(stream: IO[bytes], value: object) -> None:
     stream.flush()
 
 
-def _frames(stream: IO[bytes]) -> Iterator[bytes]:
-    while len(header := stream.read(8)) == 8:
-        size = int.from_bytes(header, "little")
-        if len(frame := stream.read(size)) < size:
-            return
-        yield frame
+def _frames(stream: IO[bytes]) -> Iterator[list[bytearray]]:
+    """The frames that have arrived, whenever there are some."""
+    pending = bytearray()
+    while chunk := os.read(stream.fileno(), _PIPE_BYTES):
+        pending += chunk
+        frames = []
+        while len(pending) >= (end := 8 + int.from_bytes(pending[:8], "little")):
+            frames.append(pending[8:end])
+            del pending[:end]
+        if frames:
+            yield frames

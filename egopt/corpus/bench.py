@@ -67,11 +67,12 @@ class Benchmark:
                 note(f"{self.out} has {len(results)} of the {total} results already")
             done, work = 0, sum(_weight(task.entry) * len(task.extractors) for task in tasks)
             progress(len(results), total, 0)
-            for line in self._lines(Backlog(tasks), stack, note) if tasks else ():
+            for lines in self._lines(Backlog(tasks), stack, note) if tasks else ():
                 if journal is not None:
-                    journal.append(line)
-                results.append(result := parse_result(orjson.loads(line), "a worker's line"))
-                done += _weight(selected[result.name])
+                    journal.append(b"".join(lines))
+                new = [parse_result(orjson.loads(line), "a worker's line") for line in lines]
+                results += new
+                done += sum(_weight(selected[result.name]) for result in new)
                 progress(len(results), total, done / work)
         return results
 
@@ -91,7 +92,7 @@ class Benchmark:
 
     def _lines(
         self, backlog: Backlog, stack: ExitStack, note: Callable[[str], None]
-    ) -> Iterator[bytes]:
+    ) -> Iterator[list[bytes]]:
         if self.scheduler is None:
             pool = stack.enter_context(closing(Pool(self.options, self.extractors, self.jobs)))
             return pool.run(backlog)

@@ -27,7 +27,7 @@ def run(
     options: Options,
     extractors: Sequence[Extractor],
     note: Callable[[str], None],
-) -> Generator[bytes, None, None]:
+) -> Generator[list[bytes], None, None]:
     """One line for each task and extractor. Dask runs a lost worker's batches again elsewhere."""
     distributed = import_extra("distributed", "cluster", "--scheduler")
     for logger in map(logging.getLogger, ("distributed", "tornado")):  # one message is enough
@@ -62,10 +62,10 @@ def run(
             try:
                 lines, seconds = future.result()
             except distributed.KilledWorker:
-                yield from _lost(batch, options)
+                yield list(_lost(batch, options))
             else:
                 backlog.timed(len(batch), seconds)
-                yield from lines
+                yield lines
             future.release()
     except EgoptError as error:
         raise EgoptError(f"{address}: on a worker: {error}") from None
@@ -111,7 +111,7 @@ class _Batch:
         _pools[thread] = self.run_id, pool
         began = time.monotonic()
         backlog = Backlog(self.tasks, files=len(self.tasks))
-        return list(pool.run(backlog)), time.monotonic() - began
+        return [line for lines in pool.run(backlog) for line in lines], time.monotonic() - began
 
 
 _pools: dict[int, tuple[str, Pool]] = {}

@@ -68,19 +68,19 @@ class Journal:
         self._file.truncate(self._size)
         return results
 
-    def append(self, line: bytes) -> None:
+    def append(self, lines: bytes) -> None:
+        written = 0
         try:
-            rest = memoryview(line)
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            while written < len(lines):
+                written += self._file.write(lines[written:])
         except OSError as error:
             with suppress(OSError):
-                self._file.truncate(self._size)
+                self._file.truncate(self._size + lines.rfind(b"\n", 0, written) + 1)
             raise EgoptError(
                 f"{self.path}: cannot write it: {error.strerror}; the results so far are whole, "
                 "and the same command goes on from them"
             ) from None
-        self._size += len(line)
+        self._size += len(lines)
 
     def _rows(self) -> Iterator[tuple[int, Row]]:
         try:

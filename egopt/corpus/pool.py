@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import shutil
 import tempfile
 import time
-from collections import deque
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from itertools import accumulate
 from queue import Empty, SimpleQueue
 
 from egopt.corpus import rows
@@ -21,14 +20,26 @@ from egopt.worker import Message, Worker
 _START_SECONDS = 300
 
 
-@dataclass
 class _Assignment:
-    """What a worker has still to report. It has no tasks while it starts."""
+    """A worker's batch, and how far it has got. It has no tasks while the worker starts."""
 
-    deadline: float
-    tasks: deque[Task] = field(default_factory=deque)
-    began: float = field(default_factory=time.monotonic)
-    files: int = 0
+    def __init__(self, tasks: list[Task]) -> None:
+        self.tasks = tasks
+        self.reported = 0
+        self.began = self.heard = time.monotonic()
+        self._ends = list(accumulate(len(task.extractors) for task in tasks))
+
+    def under_way(self) -> Task | None:
+        index = bisect_right(self._ends, self.reported)
+        return self.tasks[index] if index < len(self.tasks) else None
+
+    def remaining(self) -> list[Task]:
+        index = bisect_right(self._ends, self.reported)
+        tasks = self.tasks[index:]
+        if tasks:
+            lacking = tasks[0].extractors[self.reported - self._ends[index] :]
+            tasks[0] = tasks[0]._replace(extractors=lacking)
+        return tasks
 
 
 class Pool:
@@ -45,70 +56,77 @@ class Pool:
         self._idle, self._busy = [], {}
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def run(self, backlog: Backlog) -> Iterator[bytes]:
-        """One line for each task and extractor, as they finish."""
-        while backlog or any(assignment.files for assignment in self._busy.values()):
+    def run(self, backlog: Backlog) -> Iterator[list[bytes]]:
+        """One line for each task and extractor, in groups as they finish."""
+        while backlog or any(assignment.tasks for assignment in self._busy.values()):
             self._assign(backlog)
-            worker = min(self._busy, key=lambda worker: self._busy[worker].deadline)
-            left = self._busy[worker].deadline - time.monotonic()
-            try:
-                worker, kind, value = self._inbox.get(timeout=min(max(left, 0), 3600))
-            except Empty:
-                if left <= 0:
+            lines: list[bytes] = []
+            for message in self._wait():
+                self._handle(message, backlog, lines)
+            now = time.monotonic()
+            for worker in [
+                w for w, assignment in self._busy.items() if self._deadline(assignment) < now
+            ]:
+                if self._inbox.empty():  # else its result may be waiting there
                     limit = self._options.time_limit
                     cause = f"was stopped for running past the time limit of {limit:g} s"
-                    yield from self._replace(worker, cause, backlog)
-                continue
-            if worker not in self._busy:  # it was replaced already, or it died while idle
-                with suppress(ValueError):
-                    self._idle.remove(worker)
-            elif kind == "report":
-                self._advance(self._busy[worker])
-                yield value
-            elif kind == "done":
-                assignment = self._busy.pop(worker)
-                if assignment.files:
-                    backlog.timed(assignment.files, time.monotonic() - assignment.began)
-                self._idle.append(worker)
-            else:
-                cause = value if kind == "died" else f"failed: {value}"
-                yield from self._replace(worker, cause, backlog)
+                    lines += self._replace(worker, cause, backlog)
+            if lines:
+                yield lines
+
+    def _wait(self) -> list[Message]:
+        """The messages that have come, or none if a worker's time is up first."""
+        left = min(map(self._deadline, self._busy.values())) - time.monotonic()
+        try:
+            first = self._inbox.get(timeout=min(max(left, 0), 3600))
+        except Empty:
+            return []
+        return [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]
+
+    def _handle(self, message: Message, backlog: Backlog, lines: list[bytes]) -> None:
+        worker, kind, value = message
+        if worker not in self._busy:  # it was replaced already, or it died while idle
+            with suppress(ValueError):
+                self._idle.remove(worker)
+        elif kind == "report":
+            assignment = self._busy[worker]
+            assignment.reported += 1
+            assignment.heard = time.monotonic()
+            lines.append(value)
+        elif kind == "done":
+            assignment = self._busy.pop(worker)
+            if assignment.tasks:
+                backlog.timed(len(assignment.tasks), time.monotonic() - assignment.began)
+            self._idle.append(worker)
+        else:
+            lines += self._replace(worker, value if kind == "died" else f"failed: {value}", backlog)
 
     def _assign(self, backlog: Backlog) -> None:
         while backlog and self._idle:
             worker, tasks = self._idle.pop(), backlog.take()
             worker.call("egopt.corpus.measure:run_batch", self._options, tasks, self._scratch)
-            self._busy[worker] = _Assignment(
-                self._deadline(tasks[0]), deque(tasks), files=len(tasks)
-            )
-        for _ in range(min(self._jobs - len(self._busy), len(backlog) - self._starting())):
+            self._busy[worker] = _Assignment(tasks)
+        starting = sum(not assignment.tasks for assignment in self._busy.values())
+        for _ in range(min(self._jobs - len(self._busy), len(backlog) - starting)):
             worker = Worker(self._inbox)
             worker.call("egopt.corpus.measure:prepare", self._options, self._extractors)
-            self._busy[worker] = _Assignment(time.monotonic() + _START_SECONDS)
+            self._busy[worker] = _Assignment([])
 
-    def _starting(self) -> int:
-        return sum(not assignment.files for assignment in self._busy.values())
-
-    def _deadline(self, task: Task) -> float:
-        return time.monotonic() + self._options.hard_limit(task.entry.size)
-
-    def _advance(self, assignment: _Assignment) -> None:
-        """Strike off the first extractor of the first task."""
-        entry, extractors, data = assignment.tasks.popleft()
-        if len(extractors) > 1:
-            assignment.tasks.appendleft(Task(entry, extractors[1:], data))
-        assignment.deadline = self._deadline(assignment.tasks[0]) if assignment.tasks else math.inf
+    def _deadline(self, assignment: _Assignment) -> float:
+        task = assignment.under_way()
+        limit = _START_SECONDS if task is None else self._options.hard_limit(task.entry.size)
+        return assignment.heard + limit
 
     def _replace(self, worker: Worker, cause: str, backlog: Backlog) -> Iterator[bytes]:
         """Blame the one result that was under way, and let the rest of the batch run again."""
         worker.kill()
         assignment = self._busy.pop(worker)
-        if not assignment.files:
+        if not assignment.tasks:
             raise EgoptError(f"a worker process could not start: it {cause}")
-        if assignment.tasks:
-            task = assignment.tasks[0].loaded()
-            self._advance(assignment)
-            backlog.put_back(assignment.tasks)
+        if remaining := assignment.remaining():
+            task = remaining[0].loaded()
+            assignment.reported += 1
+            backlog.put_back(assignment.remaining())
             outcome = rows.failure(f"the worker {cause}")
             if isinstance(task.data, bytes):
                 outcome["checksum"] = checksum(task.data)

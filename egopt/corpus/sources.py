@@ -8,6 +8,7 @@ import hashlib
 import heapq
 import lzma
 import os
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -23,6 +24,7 @@ from egopt.errors import EgoptError, naming
 
 _SUFFIXES = (".json", ".json.gz")
 _COMPRESSED_TAR = (".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2")
+_ZIP_HEADER = struct.Struct("<6xH18xHH")
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -30,7 +32,7 @@ _DAMAGE = (
     lzma.LZMAError,
     EOFError,
     UnicodeDecodeError,
-    RuntimeError,  # a password, or a compression method that Python lacks
+    RuntimeError,  # a compression method that Python lacks
 )
 
 
@@ -41,7 +43,8 @@ class Entry(NamedTuple):
     size: int
     kind: Literal["file", "zip", "tar", "stream"]  # a stream is a compressed tar archive
     path: str
-    place: int = 0  # in a zip file its index, in a tar archive its offset
+    place: int = 0  # its offset in an archive
+    packing: tuple[int, int, int] = (0, 0, 0)  # in a zip file: the method, packed size and CRC
 
     def read(self) -> bytes:
         check_size(self.size)
@@ -50,8 +53,7 @@ class Entry(NamedTuple):
                 with open(self.path, "rb") as file:
                     return read_bounded(file)
             if self.kind == "zip":
-                archive = _open_zip(self.path)
-                return archive.read(archive.infolist()[self.place])
+                return self._unzip()
             stream = _open_tar(self.path).fileobj
             assert stream is not None
             stream.seek(self.place)
@@ -61,8 +63,24 @@ class Entry(NamedTuple):
 
     def checksum(self) -> str:
         if self.kind == "zip":
-            return f"{self.size}:{_open_zip(self.path).infolist()[self.place].CRC:08x}"
+            return f"{self.size}:{self.packing[2]:08x}"
         return checksum(self.read())
+
+    def _unzip(self) -> bytes:
+        """Without the archive's directory, which each worker would have to parse and hold."""
+        info = zipfile.ZipInfo(self.name)
+        info.file_size = self.size
+        info.compress_type, info.compress_size, info.CRC = self.packing
+        with open(self.path, "rb") as file:
+            file.seek(self.place)
+            header = file.read(_ZIP_HEADER.size)
+            if len(header) < _ZIP_HEADER.size or not header.startswith(b"PK\3\4"):
+                raise zipfile.BadZipFile("a file's header is broken")
+            flags, name_size, extra_size = _ZIP_HEADER.unpack(header)
+            if flags & 1:
+                raise zipfile.BadZipFile("it needs a password")
+            file.seek(name_size + extra_size, os.SEEK_CUR)
+            return read_bounded(zipfile.ZipExtFile(file, "r", info))
 
 
 def checksum(data: bytes) -> str:
@@ -111,7 +129,6 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 def find_entries(sources: Sequence[str]) -> list[Entry]:
     """Every e-graph file of the sources, named by its path inside them."""
-    _open_zip.cache_clear()
     _open_tar.cache_clear()
     paths = list(dict.fromkeys(os.path.abspath(path) for s in sources for path in _expand(s)))
     base = os.path.commonpath([os.path.dirname(path) for path in paths])
@@ -147,9 +164,7 @@ def _entries(path: str) -> Iterator[Entry]:
     if os.path.isdir(path):
         yield from _folder(path)
     elif lowered.endswith(".zip"):
-        for place, info in enumerate(_open_zip(path).infolist()):
-            if _wanted(name := info.filename.replace("\\", "/").removeprefix("./")):
-                yield Entry(name, info.file_size, "zip", path, place)
+        yield from _zip(path)
     elif lowered.endswith((".tar", *_COMPRESSED_TAR)):
         yield from _tar(path)
     elif os.path.isfile(path):
@@ -184,6 +199,14 @@ def _folder(top: str) -> Iterator[Entry]:
                 yield Entry(name, 0, "file", path)
 
 
+def _zip(path: str) -> Iterator[Entry]:
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            if _wanted(name := info.filename.replace("\\", "/").removeprefix("./")):
+                packing = info.compress_type, info.compress_size, info.CRC
+                yield Entry(name, info.file_size, "zip", path, info.header_offset, packing)
+
+
 def _tar(path: str) -> Iterator[Entry]:
     archive = _open_tar(path)
     kind: Literal["tar", "stream"] = "tar" if path.lower().endswith(".tar") else "stream"
@@ -203,11 +226,6 @@ def _tar(path: str) -> Iterator[Entry]:
 def _wanted(name: str) -> bool:
     """Hidden files are left out, such as those that macOS adds to archives."""
     return name.lower().endswith(_SUFFIXES) and not (name.startswith(".") or "/." in name)
-
-
-@lru_cache(maxsize=16)
-def _open_zip(path: str) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
 
 
 @lru_cache(maxsize=16)

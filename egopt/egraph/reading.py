@@ -75,7 +75,7 @@ def _egraph(text: bytes, scan: Scan, roots: Indices, notes: list[str]) -> EGraph
     )
 
 
-def read_bounded(stream: IO[bytes] | gzip.GzipFile) -> bytes:
+def read_bounded(stream: IO[bytes] | io.BufferedIOBase) -> bytes:
     """All of a stream whose size cannot be known or trusted."""
     pieces, size = [], 0
     while piece := stream.read(1 << 20):

@@ -16,7 +16,7 @@ _ANNEALING_STEPS = 5e7  # in a unit of effort
 _ANNEALING_STEPS_PER_SIZE = 5000  # at most, so that a small part is not annealed for long
 _FIRST_EFFORT = 0.4
 _GROWTH = 3
-_TEMPERATURES = ((1.5, 0.08), (0.4, 0.06))  # first and last, relative to a typical node's cost
+_TEMPERATURES = ((1.5, 0.08), (0.25, 0.05))  # first and last, relative to a typical node's cost
 _HOPELESS_GAP = 0.25  # beyond this, relative to the cost, solvers get a small share of the time
 
 
