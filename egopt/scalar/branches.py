@@ -86,7 +86,7 @@ def _admit(skeleton: Skeleton, site: If, options: Options) -> None:
     for step in steps:
         if step.effect is TRAPS:
             raise Declined("trap-in-arm")
-        if step.effect is LOAD and not step.attrs[1].readonly:
+        if step.effect is LOAD and not (step.attrs[1].readonly or step.attrs[1].private):
             raise Declined("writable-load")
         if step.effect is LOAD and step.attrs[1].volatile:
             raise Declined("volatile-load")

@@ -32,6 +32,7 @@ class Access(NamedTuple):
     region: int | None = None  # Two regions never overlap. None may overlap any.
     readonly: bool = False  # This program never writes the place.
     constant: bool = False  # Nor does anything else, under any name.
+    private: bool = False  # No other thread can reach the place.
     volatile: bool = False  # The access must be made, even if its value is known.
     traps: bool = False
     spelling: Any = None  # What the format needs to write the instruction again.

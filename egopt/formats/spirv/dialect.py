@@ -7,12 +7,12 @@ from egopt.formats.spirv import opcodes
 from egopt.formats.spirv.grammar import GLSL, MEMORY_ACCESS, SELECTION_CONTROL
 from egopt.formats.spirv.module import Module
 from egopt.formats.spirv.opcodes import IN_GLSL, ON_BOOLEANS, ON_NUMBERS, TRUTH, Template
-from egopt.formats.spirv.pointers import PHYSICAL, Path, follow, size_bound
+from egopt.formats.spirv.pointers import PHYSICAL, PRIVATE, Path, follow, size_bound
 from egopt.ir.graph import Attrs, Node
 from egopt.scalar.dialect import Declined, Dialect
 from egopt.scalar.facts import Fact
 from egopt.scalar.function import LOAD, Block, Inst
-from egopt.scalar.ops import DIVISIONS, WIDTHS, is_safe_divisor
+from egopt.scalar.ops import DIVISIONS, INTEGERS, MASKS, WIDTHS, is_safe_divisor
 from egopt.scalar.speculation import Arm
 
 # From this version on, one condition can select between whole composites.
@@ -97,7 +97,7 @@ class SpirvDialect(Dialect):
             base = node.args[0]
         indices = [arm.value(index) for chain in chains for index in chain.args[1:]]
         path = follow(self._module, int(arm.type(base)[1:]), indices)
-        if path is None or (path.storage != PHYSICAL and node.op != "Global"):
+        if path is None or (path.storage not in (PHYSICAL, *PRIVATE) and node.op != "Global"):
             raise Declined("writable-load")
         if path.picks_buffer and not all(path.is_safe[:1]):
             raise Declined("buffer-chosen-by-index")
@@ -105,9 +105,9 @@ class SpirvDialect(Dialect):
             raise Declined("needs-nonempty-buffers")
         if path.storage == PHYSICAL:
             step, base = self._through_zero_page(step, base, path, arm)
-        is_safe = iter(path.is_safe)
+        ranges = zip(path.is_safe, path.lengths)
         for op, attrs, args in chains:
-            safe = [index if next(is_safe) else arm.or_constant(index, 0) for index in args[1:]]
+            safe = [_safe_index(index, *next(ranges), path, arm) for index in args[1:]]
             base = arm.add(op, attrs, base, *safe)
         return step.using((base,))
 
@@ -126,3 +126,19 @@ class SpirvDialect(Dialect):
             return step, arm.add(op, attrs, arm.address(args[0], landing.base))
         page = arm.add("Pointer", (arm.type(base), landing.base % 2**64))
         return step, arm.unless_taken(base, page)
+
+
+def _safe_index(index: int, is_safe: bool, length: int | None, path: Path, arm: Arm) -> int:
+    if is_safe:
+        return index
+    type_ = arm.type(index)
+    if type_ not in INTEGERS:
+        raise Declined("type-cannot-be-selected")
+    if path.storage not in PRIVATE:
+        return arm.or_constant(index, 0)
+    # A driver keeps an invocation's own array in registers if unrolling makes the index constant.
+    # So this one is checked against the length, and must not come to depend on the condition.
+    if length is None or length > MASKS[type_] >> 1:
+        raise Declined("writable-load")
+    in_range = arm.add("Ult", (), index, arm.add("Const", (type_, length)))
+    return arm.add("Select", (), in_range, index, arm.add("Const", (type_, 0)))

@@ -10,7 +10,7 @@ from egopt.formats.spirv.dialect import SpirvDialect
 from egopt.formats.spirv.grammar import GLSL, LAYOUTS, MEMORY_ACCESS, OPCODES, id_positions
 from egopt.formats.spirv.module import Module, Routine
 from egopt.formats.spirv.opcodes import CORE, EXITS, TRUTH, Template
-from egopt.formats.spirv.pointers import PHYSICAL, trace
+from egopt.formats.spirv.pointers import PHYSICAL, PRIVATE, trace
 from egopt.ir.graph import Attrs
 from egopt.scalar.facts import Fact
 from egopt.scalar.function import (
@@ -197,12 +197,14 @@ class _Lifter:
         self, type_: str, template: Template, args: tuple[int, ...], instruction: Instruction
     ) -> Inst:
         path = trace(self._module, instruction.operands[0])
-        if path is None or not path.readonly:
-            # Another invocation may write it, so every such load stays.
-            access = Access(type_, volatile=True, spelling=template)
-            return self._inst("Load", (type_, access), args, instruction, LOAD)
         flags = instruction.operands[1] if len(instruction.operands) > 1 else 0
-        volatile = path.volatile or bool(flags & ~_HINTS)
+        volatile = path is None or path.volatile or bool(flags & ~_HINTS)
+        if path is None or not path.readonly:
+            # Where another invocation may write, every load stays.
+            private = path is not None and path.storage in PRIVATE
+            access = Access(type_, private=private, volatile=volatile or not private)
+            attrs = (type_, access._replace(spelling=template))
+            return self._inst("Load", attrs, args, instruction, LOAD)
         # Hosts do bind one buffer as both input and output, so a store may change a read-only one.
         is_fixed = not path.is_in_buffer and path.storage != PHYSICAL
         if is_fixed and self._routine.id not in self._module.compute_only:

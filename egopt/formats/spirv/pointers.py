@@ -8,6 +8,7 @@ from egopt.formats.spirv.module import Module
 from egopt.formats.spirv.opcodes import CHAINS
 
 PHYSICAL = STORAGE_CLASS["PhysicalStorageBuffer"]
+PRIVATE = (STORAGE_CLASS["Function"], STORAGE_CLASS["Private"])
 _BUFFERS = (STORAGE_CLASS["Uniform"], STORAGE_CLASS["StorageBuffer"])
 _ARRAYS = ("TypeArray", "TypeRuntimeArray")
 _CHANGING = ("Volatile", "Coherent")
@@ -19,6 +20,7 @@ class Path(NamedTuple):
     storage: int
     type: int  # Of what lies at its end.
     is_safe: tuple[bool, ...]  # For each index, whether it is sure to be in range.
+    lengths: tuple[int | None, ...]  # For each index, its range if that is a constant.
     offset: int  # In bytes, where the layout is explicit.
     readonly: bool
     volatile: bool
@@ -34,7 +36,9 @@ def follow(module: Module, pointer_type: int, indices: Sequence[int | None]) -> 
     storage, type_ = pointer.operands[:2]
     picks_buffer = storage in _BUFFERS and module.definition(type_).name in _ARRAYS
     is_in_buffer = storage == STORAGE_CLASS["StorageBuffer"] or picks_buffer
-    readonly, volatile, offset, is_safe = False, False, 0, []
+    readonly, volatile, offset = False, False, 0
+    is_safe: list[bool] = []
+    lengths: list[int | None] = []
     for index in indices:
         name, _, _, words, _ = module.definition(type_)
         is_in_buffer |= module.has_mark(type_, "BufferBlock")
@@ -44,20 +48,20 @@ def follow(module: Module, pointer_type: int, indices: Sequence[int | None]) -> 
             volatile |= module.has_mark(type_, *_CHANGING, member=index)
             offset += _mark(module, type_, "Offset", index)
             is_safe.append(True)
+            lengths.append(len(words))
             type_ = words[index]
         elif name in (*_ARRAYS, "TypeVector", "TypeMatrix"):
-            length = 1 if name == "TypeRuntimeArray" else _length(module, type_)
-            if storage == PHYSICAL:
-                length = 1  # The zero page may be too small for a later element.
+            lengths.append(_length(module, type_))
+            # Specialization may shrink an array to one element, and the zero page may be too small.
+            sure = 1 if storage == PHYSICAL else lengths[-1] or 1
             is_first = picks_buffer and not is_safe
-            is_safe.append(index is not None and (is_first or index < length))
+            is_safe.append(index is not None and (is_first or index < sure))
             type_ = words[0]
         else:
             return None
     readonly |= storage in (STORAGE_CLASS["PushConstant"], STORAGE_CLASS["Input"])
-    return Path(
-        storage, type_, tuple(is_safe), offset, readonly, volatile, is_in_buffer, picks_buffer
-    )
+    flags = readonly, volatile, is_in_buffer, picks_buffer
+    return Path(storage, type_, tuple(is_safe), tuple(lengths), offset, *flags)
 
 
 def trace(module: Module, pointer: int) -> Path | None:
@@ -87,8 +91,8 @@ def size_bound(module: Module, type_id: int) -> int | None:
             return size + (8 if name == "TypePointer" else words[0] // 8)
         if name == "TypeVector":
             return size + 8 * words[1]
-        if name == "TypeArray" and module.constant(words[1]):
-            return size + _length(module, type_id) * _mark(module, type_id, "ArrayStride")
+        if name == "TypeArray" and (length := _length(module, type_id)):
+            return size + length * _mark(module, type_id, "ArrayStride")
         if name != "TypeStruct" or not words:
             return None
         offset, last = max((_mark(module, type_id, "Offset", at), at) for at in range(len(words)))
@@ -97,10 +101,11 @@ def size_bound(module: Module, type_id: int) -> int | None:
         size, type_id = size + offset, words[last]
 
 
-def _length(module: Module, type_id: int) -> int:
-    """The elements that are sure to exist: specialization may shrink an array to one."""
+def _length(module: Module, type_id: int) -> int | None:
     name, _, _, words, _ = module.definition(type_id)
-    return module.constant(words[1]) or 1 if name == "TypeArray" else words[1]
+    if name == "TypeRuntimeArray":
+        return None
+    return module.constant(words[1]) if name == "TypeArray" else words[1]
 
 
 def _mark(module: Module, id_: int, decoration: str, member: int = -1) -> int:
