@@ -120,5 +120,9 @@ def _without_cycle_collection() -> Iterator[None]:
     try:
         yield
     finally:
+        if was_enabled and not gc.get_freeze_count():
+            # This makes them all old at once. Else the next collection would still scan them.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -1,5 +1,6 @@
 """The `egopt` command. Each subcommand is the `command` of the module with its name."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -46,3 +47,9 @@ def main(arguments: list[str] | None = None) -> None:
     except EgoptError as error:
         click.echo(f"error: {error}", err=True)
         sys.exit(1 if isinstance(error, CheckError) else 2)
+    except SystemExit as stop:
+        if arguments is None and isinstance(stop.__context__, click.Abort):
+            # After Ctrl-C, freeing a large e-graph object by object would take seconds.
+            sys.stdout.flush()
+            os._exit(1)
+        raise

@@ -3,6 +3,7 @@
 import sys
 from functools import cache
 from importlib import import_module, machinery, util
+from types import ModuleType
 from typing import Any
 
 _NAME = "egglog.bindings"
@@ -16,7 +17,29 @@ def load_bindings() -> Any:
     spec = machinery.PathFinder.find_spec(_NAME, package.submodule_search_locations)
     if spec is None or spec.loader is None:
         return import_module(_NAME)
-    # The core can be initialized only once, so a later `import egglog` must find this module.
-    module = sys.modules[_NAME] = util.module_from_spec(spec)
+    module = util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    sys.modules.pop(_NAME, None)
+    sys.meta_path.insert(0, _Loaded(module))
     return module
+
+
+class _Loaded:
+    """Hands the core to a later `import egglog`, since it can be initialized only once.
+
+    An entry in `sys.modules` would not do: the package would never get its `bindings` attribute.
+    """
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> machinery.ModuleSpec | None:
+        loader: Any = self
+        origin = self._module.__file__
+        return machinery.ModuleSpec(name, loader, origin=origin) if name == _NAME else None
+
+    def create_module(self, spec: machinery.ModuleSpec) -> ModuleType:
+        return self._module
+
+    def exec_module(self, module: ModuleType) -> None:
+        """It has run already."""

@@ -53,7 +53,8 @@ def snapshot(
         barred = nodes[name]["subsumed"] or not extractable[op]
         kept[name] = names.get(op, op) if names else op, cost, barred
     index = {eclass: at for at, eclass in enumerate({nodes[name]["eclass"]: 0 for name in terms})}
-    tops = document["root_eclasses"] or [
+    # A computed primitive that no table holds, such as (+ 1 2), has no node and is no root.
+    tops = [root for root in document["root_eclasses"] if root in index or root in values] or [
         eclass
         for eclass in index
         if any(not name.startswith(("@", "$__")) for name in _variables(classes.get(eclass, {})))
@@ -113,7 +114,10 @@ def from_egglog(egraph: Any, *roots: Any) -> EGraph:
     declarations, extractable = egraph.__egg_decls__, {}
     for name, references in state.egg_fn_to_callable_refs.items():
         for reference in references:
-            declaration = declarations.get_callable_decl(reference)
+            try:
+                declaration = declarations.get_callable_decl(reference)
+            except KeyError:  # A primitive, such as !=, has no declaration.
+                continue
             kind = type(declaration).__name__
             if kind == "ConstructorDecl":
                 extractable[name] = not declaration.unextractable
