@@ -1,4 +1,4 @@
-"""`--check`: both shaders run on a Vulkan device, and must leave the same bytes in their buffers."""
+"""`--check`: both shaders run on a Vulkan device, and must write the same bytes."""
 
 import io
 import zipfile
@@ -25,9 +25,8 @@ def compare(before: Module, after: Module, inputs: bool | StrPath | Mapping[str,
     )
     shaders = [encode(module.binary) for module in (before, after, before)]
     written = 0
-    for seed in range(_SEEDS):
-        dispatch = dispatch_of(before, given, seed)
-        old, new, again = vulkan.run(shaders, dispatch)
+    dispatches = [dispatch_of(before, given, seed) for seed in range(_SEEDS)]
+    for dispatch, (old, new, again) in zip(dispatches, vulkan.run(shaders, dispatches)):
         if old.buffers != again.buffers:
             raise EgoptError(f"two runs of the input differ, so its invocations race; {_ASK}")
         for key, buffer in dispatch.buffers.items():

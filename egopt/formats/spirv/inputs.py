@@ -40,7 +40,7 @@ def buffer_name(set_: int, binding: int) -> str:
 class _Inputs:
     def __init__(self, module: Module, given: Mapping[str, Any], seed: int) -> None:
         self._module = module
-        self._left = {key: value for key, value in given.items()}
+        self._left = dict(given)
         self._seed = seed
         self._random = np.random.default_rng(seed)
 

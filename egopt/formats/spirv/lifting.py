@@ -162,10 +162,10 @@ class _Lifter:
         template, args = self._template(instruction)
         type_ = self._module.core_type(instruction.type) if instruction.type else ""
         name = self._glsl_name(instruction) or instruction.name
-        if len(args) == 1 and not template.decorations and name in ("CopyObject", "Bitcast"):
-            if self._core_type(args[0]) == type_:
-                self._aliases[instruction.result] = args[0]
-                return None
+        is_copy = name in ("CopyObject", "Bitcast") and list(map(self._core_type, args)) == [type_]
+        if is_copy and not template.decorations:
+            self._aliases[instruction.result] = args[0]
+            return None
         if not template.decorations and (inst := self._core(name, type_, args, instruction)):
             return inst
         if name == "Load" and len(args) == 1:

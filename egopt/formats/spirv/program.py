@@ -22,7 +22,7 @@ class SpirvProgram:
     module: Module
 
     def optimized(self, pipeline: Pipeline) -> "SpirvProgram":
-        """A function is replaced for as long as it gets smaller, so a second run changes nothing."""
+        """A function is replaced as long as it gets smaller, so a second run changes nothing."""
         module = self.module
         jobs = {}
         for routine in module.routines:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from egopt.errors import EgoptError, import_extra
 
 _FEATURE = "running a shader"
+_SECONDS = 60
 
 
 class Buffer(NamedTuple):
@@ -33,10 +34,11 @@ class Outputs(NamedTuple):
 
 
 def run(
-    shaders: Sequence[bytes], dispatch: Dispatch, *, repeats: int = 1, time_limit: float = 120
-) -> list[Outputs]:
-    """Each shader starts from the same buffers. Their repeats take turns, for fair timing."""
-    request = pickle.dumps((list(shaders), dispatch, repeats))
+    shaders: Sequence[bytes], dispatches: Sequence[Dispatch], *, repeats: int = 1
+) -> list[list[Outputs]]:
+    """For each dispatch, what each shader makes of it. Repeats take turns, for fair timing."""
+    request = pickle.dumps((list(shaders), list(dispatches), repeats))
+    time_limit = _SECONDS * max(len(dispatches), 1)
     program = f"from {__name__} import serve; serve()"
     try:
         child = subprocess.run(
@@ -47,28 +49,35 @@ def run(
     if child.returncode:
         last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise EgoptError(f"the Vulkan driver failed: {last or f'status {child.returncode}'}")
-    reply: list[Outputs] | EgoptError = pickle.loads(child.stdout)
+    reply: list[list[Outputs]] | EgoptError = pickle.loads(child.stdout)
     if isinstance(reply, EgoptError):
         raise reply
     return reply
 
 
 def serve() -> None:
-    shaders, dispatch, repeats = pickle.load(sys.stdin.buffer)
+    shaders, dispatches, repeats = pickle.load(sys.stdin.buffer)
     try:
         device = _Device()
-        kernels = [_Kernel(device, shader, dispatch) for shader in shaders]
-        outputs = []
-        for kernel in kernels:
-            seconds = [kernel.submit()]
-            buffers = {key: bytes(memory) for key, memory in kernel.memories.items()}
-            outputs.append(Outputs(device.name, buffers, seconds))
-        for _ in range(repeats - 1):
-            for kernel, output in zip(kernels, outputs):
-                output.seconds.append(kernel.submit())
+        outputs = [_outputs(device, shaders, dispatch, repeats) for dispatch in dispatches]
         pickle.dump(outputs, sys.stdout.buffer)
     except EgoptError as error:
         pickle.dump(error, sys.stdout.buffer)
+
+
+def _outputs(
+    device: "_Device", shaders: list[bytes], dispatch: Dispatch, repeats: int
+) -> list[Outputs]:
+    kernels = [_Kernel(device, shader, dispatch) for shader in shaders]
+    outputs = []
+    for kernel in kernels:
+        seconds = [kernel.submit()]
+        buffers = {key: bytes(memory) for key, memory in kernel.memories.items()}
+        outputs.append(Outputs(device.name, buffers, seconds))
+    for _ in range(repeats - 1):
+        for kernel, output in zip(kernels, outputs):
+            output.seconds.append(kernel.submit())
+    return outputs
 
 
 class _Device:
