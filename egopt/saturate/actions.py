@@ -11,7 +11,7 @@ from typing import Any
 
 from egopt.ir.graph import exactly
 from egopt.ir.language import VARIADIC, Language
-from egopt.saturate.patterns import Kind, is_term, pattern_of, split_term, unknown_name
+from egopt.saturate.patterns import FEW_READERS, Kind, is_term, pattern_of, split_term, unknown_name
 from egopt.saturate.rules import Rule
 from egopt.saturate.sexp import Form, Sexp, Text, show
 
@@ -91,6 +91,8 @@ class _Compiler:
             limit = self._value(guard[1])
             for term in guard[2:]:
                 self._require(f"terms.distances[{self._of_kind(term, Kind.TERM)}] < {limit}")
+        elif guard.head == FEW_READERS and len(guard) == 2:
+            self._of_kind(guard[1], Kind.TERM)  # The search has applied it.
         elif guard.head == "each" and len(guard) == 3 and self._is_unbound(guard[1]):
             values, item = self._value(guard[2]), f"t{len(self.lines)}"
             self._emit(f"for {item} in {values}:")

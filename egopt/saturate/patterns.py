@@ -11,6 +11,10 @@ from egopt.ir.language import VARIADIC, Language
 from egopt.saturate.rules import Rule
 from egopt.saturate.sexp import Form, Sexp, Text, show
 
+# The guard for a query that pairs the readers of one e-class, which is quadratic in their number.
+FEW_READERS = "few-readers"
+MOST_READERS = 24
+
 
 class Kind(Enum):
     TERM = "a term"
@@ -182,6 +186,8 @@ class _Flattener:
             terms = [name for name in call[2:] if type(name) is str]
             kinds = self.pattern.kinds
             self.pattern.tags += [(call[1], t) for t in terms if kinds.get(t) is Kind.TERM]
+        if call.head == FEW_READERS and self.pattern.kinds.get(str(call[-1])) is Kind.TERM:
+            self.pattern.tags.append((FEW_READERS, str(call[-1])))
         function = self.language.functions.get(call.head)
         if function and function.tag and len(call) > 1 and type(call[1]) is str:
             tag = (function.tag, call[1])

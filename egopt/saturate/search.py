@@ -11,7 +11,15 @@ from typing import Any, Protocol
 
 from egopt.ir.language import VARIADIC, Language
 from egopt.saturate.engine import Row
-from egopt.saturate.patterns import Kind, Literal, Pattern, Table, pattern_of
+from egopt.saturate.patterns import (
+    FEW_READERS,
+    MOST_READERS,
+    Kind,
+    Literal,
+    Pattern,
+    Table,
+    pattern_of,
+)
 from egopt.saturate.rules import Rule
 from egopt.saturate.terms import Terms
 
@@ -98,7 +106,9 @@ class Search:
         if self._tags:
             changed = {*terms.improved, *range(first, len(terms.nodes))}
             for eclass in sorted(set(map(terms.find, changed))):
-                near = [reach for reach in self._reaches if terms.distances[eclass] < reach]
+                near: list[str | int] = [n for n in self._reaches if terms.distances[eclass] < n]
+                if 1 < terms.readers(eclass) <= MOST_READERS:
+                    near.append(FEW_READERS)
                 for tag in (*terms.semantics.tags(terms.facts[eclass]), *near):
                     if tag in self._tags:
                         self._rows["Tag"].append(f"{self._intern(tag)}\t{base + eclass}")
@@ -119,7 +129,8 @@ class Search:
 
         query = []
         for table, result, operands, attrs in pattern.atoms:
-            cells = " ".join(map(cell, (*operands, *attrs)))
+            graph = [] if table.arity else [f"graph{len(query)}"]
+            cells = " ".join([*graph, *map(cell, (*operands, *attrs))])
             query.append(f"(= {names[result]} ({self._table(table, len(attrs))} {cells}))")
         query += [f"(Member {names[vector]} {names[term]})" for vector, term in pattern.members]
         query += [f"(Tag {self._intern(tag)} {names[term]})" for tag, term in pattern.tags]
@@ -135,7 +146,7 @@ class Search:
     def _table(self, table: Table, attrs: int) -> str:
         if table not in self._tables:
             name = self._tables[table] = f"T{len(self._tables)}"
-            terms, plain = (0, attrs + 1) if table.arity == VARIADIC else (table.arity, attrs)
+            terms, plain = (0, attrs + 1) if table.arity in (0, VARIADIC) else (table.arity, attrs)
             self._program.append(f"(constructor {name} ({'E ' * terms}{'i64 ' * plain}) E)")
             cells = [f"(V x{at})" if at <= terms else f"x{at}" for at in range(1 + terms + plain)]
             self._declare_input(name, len(cells), f"(union (V x0) ({name} {' '.join(cells[1:])}))")
@@ -170,7 +181,8 @@ class Search:
                 cells = [number]
             elif len(args) != table.arity:
                 continue
-            row = [base + find(node), *cells]
+            # A leaf's row names its graph, or equal leaves of two graphs would become one.
+            row = [base + find(node), *(cells or [base])]
             row += [intern((op, attrs))] if is_family else map(intern, attrs)
             rows.append("\t".join(map(str, row)))
             if ops[op].commutative and not is_family:

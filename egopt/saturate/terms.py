@@ -64,6 +64,9 @@ class Terms(Generic[F]):
     def fact(self, eclass: int) -> F:
         return self.facts[self.find(eclass)]
 
+    def readers(self, eclass: int) -> int:
+        return len(self._users.get(eclass, ()))
+
     def original(self, node: int) -> int:
         """The e-node that stands for `node`, which may be a duplicate."""
         while node in self.duplicates:

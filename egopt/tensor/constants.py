@@ -1,27 +1,55 @@
 """Constant tensors. They are equal by content, and a large one is computed only when it is read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from math import inf, prod
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+
+class _WithBfloat16(Set[DType]):
+    """Some types and bfloat16, whose package is slow to import and is needed by few programs."""
+
+    def __init__(self, types: Iterable[DType]) -> None:
+        self._types = frozenset(types)
+
+    def __contains__(self, dtype: Any) -> bool:
+        return dtype in self._types or (dtype is not None and _is_bfloat16(dtype))
+
+    def __iter__(self) -> Iterator[DType]:
+        import ml_dtypes
+
+        return iter([*self._types, np.dtype(ml_dtypes.bfloat16)])
+
+    def __len__(self) -> int:
+        return len(self._types) + 1
+
+
+def _is_bfloat16(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
+
+
+_NATIVE_FLOATS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
+
 BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
-FLOATS = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
+FLOATS = _WithBfloat16(_NATIVE_FLOATS)
 INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 # The types that egopt computes with. Tensors of any other type are only passed along.
-PLAIN = FLOATS | INTEGERS | {BOOL}
+PLAIN = _WithBfloat16([*_NATIVE_FLOATS, *INTEGERS, BOOL])
 
 _CHUNK = 1 << 16
 
 
 def float_info(dtype: DType) -> Any:
+    if not _is_bfloat16(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)
 
 

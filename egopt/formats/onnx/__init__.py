@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import onnx
-
 from egopt.files import StrPath
 from egopt.formats.onnx import reading, saving
+from egopt.formats.onnx.messages import ModelProto
+from egopt.formats.onnx.faults import diagnosing
 from egopt.formats.onnx.model import Model, all_nodes, op_name
 from egopt.formats.onnx.optimizing import optimize_model
 from egopt.pipeline import Pipeline, Progress
@@ -19,7 +19,8 @@ class OnnxProgram:
     progress: Progress | None = None
 
     def optimized(self, pipeline: Pipeline) -> "OnnxProgram":
-        return OnnxProgram(optimize_model(self.model, pipeline), pipeline.progress)
+        with diagnosing(self.model):
+            return OnnxProgram(optimize_model(self.model, pipeline), pipeline.progress)
 
     def op_counts(self) -> Counter[str]:
         """Constant nodes are left out: they are initializers by another name."""
@@ -29,10 +30,12 @@ class OnnxProgram:
     def check(self, optimized: "OnnxProgram", pipeline: Pipeline) -> str:
         from egopt.formats.onnx.checking import compare
 
-        return compare(self.model, optimized.model, pipeline.options)
+        with diagnosing(self.model):
+            return compare(self.model, optimized.model, pipeline.options)
 
     def save(self, path: StrPath) -> None:
-        saving.save(self.model, path, self.progress)
+        with diagnosing(self.model):
+            saving.save(self.model, path, self.progress)
 
     def as_object(self) -> Any:
         return saving.to_proto(self.model)
@@ -42,5 +45,5 @@ def read(path: StrPath) -> OnnxProgram:
     return OnnxProgram(reading.read(path))
 
 
-def from_proto(proto: onnx.ModelProto) -> OnnxProgram:
+def from_proto(proto: ModelProto) -> OnnxProgram:
     return OnnxProgram(reading.from_proto(proto))

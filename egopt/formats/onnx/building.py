@@ -7,11 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from egopt.errors import EgoptError
+from egopt.formats.onnx.messages import AttributeProto, GraphProto, NodeProto, TensorProto
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, bodies, describe, numpy_type
-from egopt.formats.onnx.operators import OLDEST_OPSET, REQUIRED, SOFTMAX_BY_AXIS, SPELLINGS
+from egopt.formats.onnx.operators import (
+    OLDEST_OPSET,
+    REQUIRED,
+    SCALAR_ATTRIBUTES,
+    SOFTMAX_BY_AXIS,
+    SPELLINGS,
+)
 from egopt.ir.graph import Attrs, Graph, Node, exactly
 from egopt.ir.language import VARIADIC
 from egopt.tensor.constants import PLAIN, Constant, Stored
@@ -161,7 +167,7 @@ class _Builder:
                 op = "FlatSoftmax"
             # BatchNormalization with more outputs is in training, whether they are read or not.
             idle = op in ("Dropout", "LayerNormalization") and used.isdisjoint(outputs[1:])
-            if op == "Split" or idle or len(outputs) == 1:
+            if outputs and (op == "Split" or idle or len(outputs) == 1):
                 decoded = self._decode(op, node, args)
                 if decoded is not None:
                     value = self._add(op, *decoded)
@@ -205,6 +211,8 @@ class _Builder:
         attribute = node.attribute[0]
         kind = attribute.name.removeprefix("value_")
         if kind in _CONSTANT_TYPES:
+            if attribute.type != getattr(AttributeProto, kind.upper()):
+                return None
             return Stored(np.array(self._value(attribute), _CONSTANT_TYPES[kind]))
         if attribute.type != AttributeProto.TENSOR:
             return None
@@ -225,7 +233,9 @@ class _Builder:
         if None in given.values():
             return None
         if self.opset < spelling.operands_since:
-            if len(args) != 1:
+            if len(args) != 1 or not all(
+                _are_integers(given.get(n, ())) for n in spelling.old_attrs
+            ):
                 return None
             args = args + [self._ints(given.pop(name, ())) for name in spelling.old_attrs]
         arity = len(args) if definition.arity == VARIADIC else definition.arity
@@ -244,8 +254,7 @@ class _Builder:
         if any(name not in extras or extras[name] not in (None, given[name]) for name in given):
             return None
         for name, value in zip(definition.attrs, attrs):
-            default = spelling.defaults.get(name, REQUIRED)
-            if value is REQUIRED or (default is not REQUIRED and not _same_kind(value, default)):
+            if not _is_of_kind(name, value, spelling.defaults.get(name, ())):
                 return None
         return attrs, args
 
@@ -272,8 +281,14 @@ class _Builder:
         return None
 
 
-def _same_kind(value: Any, default: Any) -> bool:
-    return isinstance(value, type(default))
+def _is_of_kind(name: str, value: Any, default: Any) -> bool:
+    if default is REQUIRED or (default == () and value != () and name in SCALAR_ATTRIBUTES):
+        return isinstance(value, SCALAR_ATTRIBUTES[name])
+    return isinstance(value, type(default)) and (default != () or _are_integers(value))
+
+
+def _are_integers(value: Any) -> bool:
+    return isinstance(value, tuple) and all(type(item) is int for item in value)
 
 
 def _may_have_effects(node: NodeProto) -> bool:

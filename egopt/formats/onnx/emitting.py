@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
-
 from egopt.formats.onnx import composites
 from egopt.formats.onnx.building import FOREIGN, Foreign, Scope
+from egopt.formats.onnx.messages import AttributeProto, GraphProto, NodeProto, TensorProto
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, bodies, copy_except, type_code
 from egopt.formats.onnx.operators import SOFTMAX_BY_AXIS, SPELLINGS, can_spell
 from egopt.ir.graph import Attrs

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
-import onnx.defs
-import onnx.shape_inference
-from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
-
+from egopt.formats.onnx.messages import NodeProto, TensorProto, TypeProto
 from egopt.formats.onnx.model import Model, numpy_type, type_code
+from egopt.formats.onnx.shapes import symbolic_output
 from egopt.tensor import dims
 from egopt.tensor.dims import Dim, Poly
 from egopt.tensor.facts import ABSENT, Tensor, is_settled
@@ -44,6 +43,10 @@ def declared_input(name: str, declared: TypeProto, symbols: dict[str, Poly]) -> 
 
 
 def infer_outputs(model: Model, node: NodeProto, operands: Sequence[Tensor]) -> list[Tensor] | None:
+    if (fact := symbolic_output(node, operands, model.opset)) is not None:
+        return [fact]
+    from onnx import helper, numpy_helper, shape_inference
+
     versions = {entry.domain: entry.version for entry in model.proto.opset_import}
     schema = _schema(node.op_type, node.domain, versions.get(node.domain, model.opset))
     if schema is None or any(x.dtype is None and x is not ABSENT for x in operands):
@@ -59,7 +62,7 @@ def infer_outputs(model: Model, node: NodeProto, operands: Sequence[Tensor]) -> 
             if x.const is not None and is_settled(x):
                 data[name] = numpy_helper.from_array(x.const.array())
     try:
-        found = onnx.shape_inference.infer_node_outputs(
+        found = shape_inference.infer_node_outputs(
             schema, node, types, data, opset_imports=list(model.proto.opset_import)
         )
     except Exception:  # Each operator's inference raises what it likes.
@@ -70,10 +73,12 @@ def infer_outputs(model: Model, node: NodeProto, operands: Sequence[Tensor]) -> 
 
 
 @cache
-def _schema(op: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
+def _schema(op: str, domain: str, version: int) -> Any:
+    from onnx import defs
+
     try:
-        return onnx.defs.get_schema(op, version, domain)
-    except onnx.defs.SchemaError:
+        return defs.get_schema(op, version, domain)
+    except defs.SchemaError:
         return None
 
 

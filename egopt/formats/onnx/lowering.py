@@ -112,6 +112,7 @@ def _key_of(node: NodeProto) -> Key:
 
 def expanded(given: Model, definitions: Mapping[Key, Definition], report: Report) -> Model:
     """A lowering may need a type that is known only once the ops before it are lowered."""
+    _require_finite(given, definitions)
     model = given
     while True:
         sweep = _Sweep(copied(model), Editor(model), definitions, report)
@@ -124,6 +125,27 @@ def expanded(given: Model, definitions: Mapping[Key, Definition], report: Report
     return model
 
 
+def _require_finite(model: Model, definitions: Mapping[Key, Definition]) -> None:
+    sizes: dict[Key, int] = {}
+
+    def size(key: Key, callers: tuple[Key, ...]) -> int:
+        if key in callers:
+            raise _recursive(key)
+        if key not in sizes:
+            body = definitions[key].body if key in definitions else None
+            nodes = nested_nodes(body.node) if isinstance(body, FunctionProto) else ()
+            sizes[key] = sum(size(_key_of(node), (*callers, key)) for node in nodes) or 1
+        return sizes[key]
+
+    added = sum(size(_key_of(node), ()) - 1 for node in nested_nodes(model.proto.graph.node))
+    if added > _MOST_NODES:
+        raise EgoptError(f"its functions come to {added:,} nodes; use --skip inline-functions")
+
+
+def _recursive(key: Key) -> EgoptError:
+    return EgoptError(f"the definition of {key[1]} uses {key[1]} itself")
+
+
 @dataclass
 class _Sweep:
     model: Model
@@ -131,7 +153,6 @@ class _Sweep:
     definitions: Mapping[Key, Definition]
     report: Report
     replaced: int = 0
-    written: int = 0
     declined: list[str] = field(default_factory=list)
 
     def run(self) -> None:
@@ -153,18 +174,13 @@ class _Sweep:
         if definition is None:
             return None
         if key in callers:
-            raise EgoptError(f"the definition of {node.op_type} uses {node.op_type} itself")
+            raise _recursive(key)
         try:
             body = self._body(node, definition, owner)
         except Declined as reason:
             self.declined.append(f"{node.op_type} is not lowered: {reason}")
             return None
         self.replaced += 1
-        self.written += len(body.node)
-        if self.written > _MOST_NODES:
-            raise EgoptError(
-                f"its functions come to over {_MOST_NODES:,} nodes; use --skip inline-functions"
-            )
         self.report.matches["lower" if definition.origin else "inline-functions"] += 1
         rewrite_nodes(body, lambda inner: self._expand(inner, owner, (*callers, key)))
         return body.node

@@ -3,22 +3,21 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import (
+
+from egopt.errors import EgoptError
+from egopt.formats.onnx.messages import (
     AttributeProto,
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
-    helper,
-    numpy_helper,
 )
-
-from egopt.errors import EgoptError
 from egopt.tensor.constants import PLAIN, Array, Constant, DType, Stored
 
 # Tensors of at least this many bytes are kept outside.
@@ -27,6 +26,23 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 # The location that marks a tensor's data as an entry of `Model.weights`; its offset is the index.
 _HELD = "#"
+_NUMPY_TYPES: dict[int, DType] = {
+    TensorProto.DataType.Value(name.upper()): np.dtype({"float": "float32"}.get(name, name))
+    for name in [
+        "float",
+        "double",
+        "float16",
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+    ]
+}
 
 
 @dataclass
@@ -60,6 +76,11 @@ class Model:
         if tensor.HasField("raw_data"):
             return from_bytes(tensor, np.frombuffer(tensor.raw_data, np.uint8))
         dtype = dtype_of(tensor)
+        listed = {"float32": tensor.float_data, "int64": tensor.int64_data}.get(dtype.name)
+        if listed is not None:
+            return from_bytes(tensor, np.array(listed, dtype).view(np.uint8))
+        from onnx import numpy_helper
+
         try:
             array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, OverflowError):
@@ -105,6 +126,10 @@ def dtype_of(tensor: TensorProto) -> DType:
 
 @cache
 def numpy_type(code: int) -> DType | None:
+    if code in _NUMPY_TYPES:
+        return _NUMPY_TYPES[code]
+    from onnx import helper
+
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
@@ -113,6 +138,11 @@ def numpy_type(code: int) -> DType | None:
 
 @cache
 def type_code(dtype: DType) -> Any:
+    for code, known in _NUMPY_TYPES.items():
+        if known == dtype:
+            return code
+    from onnx import helper
+
     return helper.np_dtype_to_tensor_dtype(dtype)
 
 
@@ -149,15 +179,18 @@ def all_tensors(proto: ModelProto) -> Iterator[TensorProto]:
             yield from (sparse.values, sparse.indices)
 
     yield from of_graph(proto.graph)
-    for node in all_nodes(proto):
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.TENSOR:
-                yield attribute.t
-            elif attribute.type == AttributeProto.TENSORS:
-                yield from attribute.tensors
-            elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
-                for graph in (attribute.g, *attribute.graphs):
-                    yield from of_graph(graph)
+    given = (attribute for node in all_nodes(proto) for attribute in node.attribute)
+    defaults = (default for function in proto.functions for default in function.attribute_proto)
+    for attribute in chain(given, defaults):
+        if attribute.type == AttributeProto.TENSOR:
+            yield attribute.t
+        elif attribute.type == AttributeProto.TENSORS:
+            yield from attribute.tensors
+        elif attribute.type == AttributeProto.SPARSE_TENSOR:
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            for graph in (attribute.g, *attribute.graphs):
+                yield from of_graph(graph)
 
 
 def copy_except(source: Any, target: Any, *skipped: str) -> None:
@@ -174,7 +207,7 @@ def copy_except(source: Any, target: Any, *skipped: str) -> None:
 
 
 def op_name(node: NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    return f"{node.domain}.{node.op_type}" if node.domain else str(node.op_type)
 
 
 def describe(node: NodeProto) -> str:

@@ -17,6 +17,12 @@ OLDEST_OPSET = 7
 
 # The default of an attribute that must be given.
 REQUIRED = object()
+# The types of attributes that have no default. All others of that kind are lists of integers.
+SCALAR_ATTRIBUTES: dict[str, type] = {
+    **dict.fromkeys(("axis", "count", "draw", "seed"), int),
+    "scale": float,
+    "to": np.dtype,
+}
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnx import GraphProto, ModelProto
-
 from egopt.formats.onnx.building import FOREIGN, Scope, build_scope
 from egopt.formats.onnx.emitting import Choice, emit_graph
 from egopt.formats.onnx.inference import declared_input, declared_rank
-from egopt.formats.onnx.model import Model, bodies, copy_except
+from egopt.formats.onnx.messages import GraphProto, ModelProto
+from egopt.formats.onnx.model import Model, bodies, copy_except, nested_nodes
 from egopt.formats.onnx.operators import SPELLINGS
 from egopt.formats.onnx.preparing import prepare
 from egopt.formats.onnx.semantics import TENSOR_OVERHEAD, OnnxSemantics, Setting, captured_facts
@@ -57,13 +56,29 @@ def optimize_model(given: Model, pipeline: Pipeline) -> Model:
         result = replace(model, proto=ModelProto(), weights=list(model.weights))
         copy_except(model.proto, result.proto, "graph")
         emit_graph(main[0], result, result.proto.graph)
-    # Before IR version 4, every initializer had to be an input.
-    if result.proto.ir_version < 4 and len(result.weights) + len(result.proto.graph.initializer):
-        inputs_only = all(tensor.name in inputs for tensor in result.proto.graph.initializer)
-        result.proto.ir_version = (
-            result.proto.ir_version if inputs_only and not main[0].bodies else 4
-        )
+    if options.input_shape or options.bind:
+        _declare_extents(result.proto.graph, main[0])
+    if result.proto.ir_version < 4 and _has_constants(result.proto.graph):
+        result.proto.ir_version = 4
     return result
+
+
+def _declare_extents(graph: GraphProto, choice: Choice) -> None:
+    """Whoever fixes the inputs' shapes wants to read the outputs' shapes too."""
+    for output, root in zip(graph.output, choice.best.graph.roots):
+        declared, known = output.type.tensor_type.shape.dim, choice.best.facts[root].shape or ()
+        for dim, extent in zip(declared, known if len(known) == len(declared) else ()):
+            if isinstance(extent, int) and extent < 2**63:
+                dim.dim_value = extent
+
+
+def _has_constants(main: GraphProto) -> bool:
+    """Before IR version 4, every initializer had to be an input."""
+    graphs = (main, *(body for node in nested_nodes(main.node) for body in bodies(node)))
+    return any(
+        {tensor.name for tensor in graph.initializer} - {value.name for value in graph.input}
+        for graph in graphs
+    )
 
 
 def _optimize_level(jobs: list[_Job], setting: Setting, pipeline: Pipeline) -> list[_Job]:

@@ -2,8 +2,6 @@
 
 from numbers import Real
 
-from onnx import defs
-
 from egopt.errors import EgoptError
 from egopt.formats.onnx.model import Model, all_nodes, op_name
 from egopt.options import Options
@@ -59,6 +57,8 @@ def _require_known_costs(model: Model, options: Options) -> None:
     if not options.costs:
         return
     from difflib import get_close_matches
+
+    from onnx import defs
 
     known = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
     known.update(map(op_name, all_nodes(model.proto)))

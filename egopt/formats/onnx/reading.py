@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
 
 from egopt.errors import EgoptError
 from egopt.files import StrPath, read_bytes, read_text
+from egopt.formats.onnx.messages import ModelProto, TensorProto
+from egopt.formats.onnx.faults import diagnosing
 from egopt.formats.onnx.model import Model, all_tensors, from_bytes
 from egopt.formats.onnx.wire import split_weights
 
@@ -24,10 +24,11 @@ def read(path: StrPath) -> Model:
         proto, inline = _parse_binary(_mapped(path))
     model = Model(proto, source=Path(path))
     _require_model(model)
-    _map_external_data(model, Path(path).parent)
-    for index, data in inline.items():
-        tensor = proto.graph.initializer[index]
-        model.hold(tensor, from_bytes(tensor, np.frombuffer(data, np.uint8)))
+    with diagnosing(model):
+        _map_external_data(model, Path(path).parent)
+        for index, data in inline.items():
+            tensor = proto.graph.initializer[index]
+            model.hold(tensor, from_bytes(tensor, np.frombuffer(data, np.uint8)))
     return model
 
 
@@ -43,6 +44,8 @@ def from_proto(proto: ModelProto) -> Model:
 
 
 def parse_text(text: str) -> ModelProto:
+    import onnx.parser
+
     if not text.strip():
         raise EgoptError("it is empty")
     try:

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import onnx.printer
-from onnx import ModelProto, TensorProto
 
 from egopt.errors import EgoptError
 from egopt.files import StrPath, replacing, require_writable, write_bytes
 from egopt.formats.onnx import wire
-from egopt.formats.onnx.model import Model, all_tensors, point_outside
+from egopt.formats.onnx.messages import AttributeProto, ModelProto, TensorProto
+from egopt.formats.onnx.model import Model, all_nodes, all_tensors, op_name, point_outside
 from egopt.pipeline import Progress
 from egopt.tensor.constants import Constant
 
@@ -33,6 +32,8 @@ def to_proto(model: Model) -> ModelProto:
 def save(model: Model, path: StrPath, progress: Progress | None = None) -> None:
     target = Path(path)
     require_writable(target)
+    if target.resolve() in model.data_files:
+        raise EgoptError(f"{target}: it holds the weights of the input, which would be lost")
     if target.suffix.lower() == ".onnxtxt":
         write_bytes(target, to_text(model, target).encode())
         return
@@ -48,18 +49,37 @@ def save(model: Model, path: StrPath, progress: Progress | None = None) -> None:
 
 def to_text(model: Model, path: Path) -> str:
     """ONNX's printer cannot spell every model, so its text is read back and compared."""
+    import onnx.printer
+
     from egopt.formats.onnx.reading import parse_text
 
     proto = to_proto(model)
-    text = onnx.printer.to_text(proto)
     try:
+        text = onnx.printer.to_text(proto)
         again = Model(parse_text(text))
         pairs = zip(all_tensors(proto), all_tensors(again.proto), strict=True)
-        if all(again.constant(ours) == again.constant(theirs) for ours, theirs in pairs):
+        same = all(again.constant(ours) == again.constant(theirs) for ours, theirs in pairs)
+        if same and _meaning(proto) == _meaning(again.proto):
             return text + "\n"
     except (EgoptError, ValueError):
         pass
     raise EgoptError(f"{path}: ONNX text cannot hold this model exactly; write a .onnx file")
+
+
+def _meaning(proto: ModelProto) -> list[object]:
+    """What decides a model's results, beside its tensors."""
+
+    def value(attribute: AttributeProto) -> object:
+        floats = np.array([attribute.f, *attribute.floats], np.float32).tobytes()
+        rest = attribute.i, attribute.s, list(attribute.ints), list(attribute.strings)
+        return attribute.name, attribute.type, attribute.ref_attr_name, floats, rest
+
+    nodes = [
+        (op_name(node), list(node.input), list(node.output), list(map(value, node.attribute)))
+        for node in all_nodes(proto)
+    ]
+    defaults = [value(one) for function in proto.functions for one in function.attribute_proto]
+    return [nodes, defaults, len(proto.training_info)]
 
 
 class _Writer:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 
-from onnx import GraphProto, TypeProto
-
 from egopt.formats.onnx import composites
 from egopt.formats.onnx.building import FOREIGN, Foreign, Scope, build_scope
 from egopt.formats.onnx.inference import declared_rank, infer_outputs
+from egopt.formats.onnx.messages import GraphProto, TypeProto
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model
 from egopt.formats.onnx.operators import SPELLINGS, can_spell, has_kernel, kernel_type
 from egopt.ir.graph import Attrs

@@ -118,9 +118,11 @@ def scalar(value: float, like: Tensor) -> Constant | None:
         info = float_info(kind)
         if value and math.isfinite(value) and not float(info.tiny) <= abs(value) <= float(info.max):
             return None
-    elif kind not in PLAIN or value != int(value):
-        return None
-    elif not integer_range(kind)[0] <= value <= integer_range(kind)[1]:
+    elif (
+        kind not in PLAIN
+        or value != int(value)
+        or not integer_range(kind)[0] <= value <= integer_range(kind)[1]
+    ):
         return None
     return Stored(np.array(value).astype(kind))
 
