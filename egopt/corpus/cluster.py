@@ -30,8 +30,9 @@ def run(
 ) -> Generator[list[bytes], None, None]:
     """One line for each task and extractor. Dask runs a lost worker's batches again elsewhere."""
     distributed = import_extra("distributed", "cluster", "--scheduler")
-    for logger in map(logging.getLogger, ("distributed", "tornado")):  # one message is enough
-        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    for name in list(logging.root.manager.loggerDict):  # our one message stands for their many
+        if name.startswith(("distributed", "tornado", "asyncio")):
+            logging.getLogger(name).disabled = True
     warnings.filterwarnings("ignore", "Sending large graph")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
