@@ -8,6 +8,6 @@ cdef class Pruned:
     cdef vector[int] fixed  # nodes of the e-graph that were the last of their class
     cdef readonly double offset  # what the roots among those cost
 
-    cdef void shrink(self, int rounds, double least_gain, expired)
+    cdef void shrink(self, int rounds, double least_gain, seconds_left)
     cdef void drop_hopeless(self)
     cdef void simplify(self)

@@ -29,7 +29,7 @@ cdef class Pruned:
     def __init__(self, Problem problem):
         self.problem = problem
 
-    cdef void shrink(self, int rounds, double least_gain, expired):
+    cdef void shrink(self, int rounds, double least_gain, seconds_left):
         """Prune until a round removes no more than `least_gain` of the nodes and edges."""
         cdef size_t before
         for _ in range(rounds):
@@ -38,7 +38,7 @@ cdef class Pruned:
             self.simplify()
             if self.problem.nodes + self.problem.kids.size() >= before * (1 - least_gain):
                 break
-            if self.problem.nodes == 0 or expired():
+            if self.problem.nodes == 0 or seconds_left() == 0:
                 break
 
     cdef void drop_hopeless(self):

@@ -2,7 +2,7 @@
 # distutils: language = c++
 """Local search for the cheapest DAG, one part of the pruned problem at a time.
 
-Effort is counted in steps and never read from a clock, so a search repeats exactly.
+Effort is counted in steps, so a search repeats exactly unless its time runs short.
 """
 
 from libc.math cimport INFINITY, fabs, log, pow
@@ -45,16 +45,16 @@ cdef class Search:
     cdef int parts
     cdef int part, low, high  # the part at hand, and its classes
     cdef double cost  # of the solution's choice for that part
-    cdef object clock_expired
+    cdef object seconds_left
     cdef long long next_poll
-    cdef bint expired
+    cdef double left  # seconds, when last polled
 
-    def __init__(self, egraph, start, bint thorough, expired):
-        """Prune, and find a good choice. `start` is a choice or None; `expired` is polled."""
-        self.egraph, self.start, self.clock_expired = egraph, start, expired
+    def __init__(self, egraph, start, bint thorough, seconds_left):
+        """Prune, and find a good choice. `start` is a choice or None."""
+        self.egraph, self.start, self.seconds_left = egraph, start, seconds_left
         self.pruned = Pruned(from_egraph(egraph).compact(NULL))
         self.whole = None if start is None else self.pruned.problem
-        self.pruned.shrink(30 if thorough else 6, 0.001 if thorough else 0.05, expired)
+        self.pruned.shrink(30 if thorough else 6, 0.001 if thorough else 0.05, seconds_left)
         self.problem = self.pruned.problem
         self.solution = Solution(self.problem)
         self.moves = Moves(self.solution)
@@ -77,8 +77,8 @@ cdef class Search:
         if self.solution.work >= self.next_poll:
             self.next_poll = self.solution.work + POLL_STEPS
             with gil:
-                self.expired = self.clock_expired()
-        return self.expired
+                self.left = self.seconds_left()
+        return self.left == 0
 
     cdef inline bint solved(self) noexcept nogil:
         return _closed(self.best_cost[self.part], self.bound[self.part])
@@ -190,13 +190,16 @@ cdef class Search:
 
     cdef int anneal_part(self, long long steps, double hot, double cold) except -1 nogil:
         cdef long long begin = self.solution.work
-        cdef double scale, progress = 0
+        cdef double scale, spent, progress = 0, time = self.left
         self.cost = self.solution.load(self.low, self.high, self.best.data())
         scale = self.typical_cost()
         self.solution.noise = NOISE
         while progress < 1 and not self.solved() and not self.out_of_time():
             self.sweep(scale * hot * pow(cold / hot, progress), begin + steps)
             progress = <double>(self.solution.work - begin) / steps
+            spent = 1 - self.left / time if time < INFINITY else 0
+            if spent > 0.25:  # cool faster than planned rather than be cut off while hot
+                progress = max(progress, spent / 0.9)
         return self.descend(steps // 4, False)
 
     cdef long long size(self) noexcept nogil:
@@ -243,14 +246,14 @@ cdef class Search:
                     self.cost = self.solution.load(self.low, self.high, self.best.data())
                     self.descend(4 * steps, True)
 
-    def anneal(self, double effort, double hot, double cold):
-        """Anneal each open part from its best choice, for `effort` steps a node and edge."""
+    def anneal(self, double effort, double hot, double cold, double largest=INFINITY):
+        """Anneal each open part of `largest` nodes and edges at most, `effort` steps for each."""
         cdef int part
         cdef long long steps
         with nogil:
             for part in range(self.parts):
                 self.enter(part)
-                if not self.solved() and not self.out_of_time():
+                if self.size() <= largest and not self.solved() and not self.out_of_time():
                     steps = <long long>(effort * (self.size() + 200)) + 1
                     self.anneal_part(steps, hot, cold)
 

@@ -35,11 +35,8 @@ def extract(
     if kind == "tree":
         best = Extraction(egraph, _cheapest_trees(egraph, given))
         # Where a cycle has a negative cost there is no cheapest tree, and the start may be better.
-        return (
-            given
-            if given is not None and given.tree < best.tree and (egraph.node_cost < 0).any()
-            else best
-        )
+        beaten = given is not None and given.tree < best.tree and egraph.node_cost.min() < 0
+        return given if given is not None and beaten else best
     if kind == "dag":
         return _result(egraph, _search(egraph, given, clock, thorough=False), given)
 
@@ -57,11 +54,12 @@ def extract(
 
 def _search(egraph: EGraph, given: Extraction | None, clock: Clock, *, thorough: bool) -> Search:
     try:
-        search = Search(egraph, None if given is None else given.selected, thorough, clock.expired)
+        search = Search(egraph, None if given is None else given.selected, thorough, clock.left)
     except NoFiniteTerm:
         _cheapest_trees(egraph, None)  # names the root
         raise
-    search.anneal(effort=50, hot=4, cold=0.2)  # forgets the greedy start, which suits small parts
+    # A short hot pass forgets the greedy start. A large part could not recover from that.
+    search.anneal(effort=50, hot=4, cold=0.2, largest=100_000)
     search.anneal(effort=160, hot=0.6, cold=0.06)
     return search
 

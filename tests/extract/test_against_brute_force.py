@@ -71,7 +71,7 @@ def test_a_root_with_no_term_is_named() -> None:
 
 def solve_alone(egraph: EGraph, solver: str) -> tuple[float, int]:
     """From a greedy choice, with no search. Returns the cost and how much the solver improved."""
-    search = Search(egraph, None, True, lambda: True)
+    search = Search(egraph, None, True, lambda: 0)
     greedy = Extraction(egraph, search.choice()).dag
     for index in search.open_parts():
         part = Part(**search.describe(index))
