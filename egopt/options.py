@@ -9,6 +9,7 @@ from egopt.files import StrPath
 from egopt.ir.language import MATH_LEVELS
 
 TARGETS = ("cpu", "gpu")
+FUSIONS = ("search", "merger")
 ASSUMPTIONS = ("nonempty-buffers",)
 
 
@@ -24,6 +25,8 @@ class Options:
     lower: Sequence[Any] = ()
     target: str | None = None
     costs: Mapping[str, Any] = field(default_factory=dict)
+    fusion: str = FUSIONS[0]
+    multi_output: bool = False
     assume: Sequence[str] = ()
     zero_page: int | None = None
     extractor: str = "dag"
@@ -35,6 +38,7 @@ class Options:
 
     def __post_init__(self) -> None:
         _require_choice("math", self.math, MATH_LEVELS)
+        _require_choice("fusion", self.fusion, FUSIONS)
         _require_choice("target", self.target, TARGETS)
         for name in ("time_limit", "memory_limit", "iteration_limit", "node_limit"):
             limit = getattr(self, name)
@@ -44,6 +48,9 @@ class Options:
             given = getattr(self, name)
             many = isinstance(given, list | tuple | set | frozenset)
             object.__setattr__(self, name, tuple(given) if many else (given,))
+        for name in ("bind", "input_shape", "costs"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise EgoptError(f"{name} takes a dict, not {getattr(self, name)!r}")
         for assumption in self.assume:
             _require_choice("assume", assumption, ASSUMPTIONS)
         page = self.zero_page

@@ -6,8 +6,8 @@ from typing import Any
 
 from egopt.files import StrPath
 from egopt.formats.onnx import reading, saving
-from egopt.formats.onnx.messages import ModelProto
 from egopt.formats.onnx.faults import diagnosing
+from egopt.formats.onnx.messages import ModelProto
 from egopt.formats.onnx.model import Model, all_nodes, op_name
 from egopt.formats.onnx.optimizing import optimize_model
 from egopt.pipeline import Pipeline, Progress

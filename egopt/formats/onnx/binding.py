@@ -1,8 +1,5 @@
 """`--bind`, `--input-shape` and `--freeze-defaults`: inputs get a value or a shape."""
 
-import ast
-import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +11,10 @@ from egopt.formats.onnx.editing import copied, keep_only
 from egopt.formats.onnx.inference import NO_NAME
 from egopt.formats.onnx.model import Model, numpy_type
 from egopt.options import Options
-from egopt.tensor.constants import BOOL, FLOATS, PLAIN, Array, DType, Stored, float_info
+from egopt.tensor.constants import PLAIN, Array, Stored
+from egopt.tensor.given import array_from, is_literal
 
 Extent = int | str
-_WORDS = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
 _LISTED = 12
 
 
@@ -141,23 +138,9 @@ def _as_array(value: ValueInfoProto, given: Any) -> Array:
     dtype, subject = numpy_type(value.type.tensor_type.elem_type), f'--bind gives "{value.name}"'
     if dtype is None or (dtype not in PLAIN and dtype.kind != "O"):
         raise EgoptError(f"{subject} a value, but inputs of type {dtype} cannot be bound")
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".npy")):
-        given = _load(given)
-    if isinstance(given, np.ndarray):
-        if dtype.kind == "O" and given.dtype.kind in "UO":
-            return given.astype(str).astype(object)
-        if given.dtype.newbyteorder("=") != dtype:
-            raise EgoptError(f"{subject} an array of {given.dtype}, but it takes {dtype}")
-        return given.astype(dtype)
-    try:
-        array = _literal(given, dtype)
-    except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError, MemoryError):
-        kind = "string" if dtype.kind == "O" else dtype
-        raise EgoptError(
-            f"{subject} the value {given!r}, but it takes {kind}, as a literal or a .npy file"
-        ) from None
+    array = array_from(given, dtype, subject)
     dims = value.type.tensor_type.shape.dim
-    if array.ndim or not dims:
+    if array.ndim or not dims or not is_literal(given):
         return array
     if not all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims):
         raise EgoptError(
@@ -165,41 +148,3 @@ def _as_array(value: ValueInfoProto, given: Any) -> Array:
             "give all values, or add --input-shape"
         )
     return np.broadcast_to(array, [dim.dim_value for dim in dims])
-
-
-def _load(path: Any) -> Array:
-    try:
-        array = np.load(path, mmap_mode="r")
-    except OSError as error:
-        raise EgoptError(f"--bind cannot read {path}: {error.strerror}") from None
-    except Exception:  # NumPy's header parser lets several kinds through.
-        array = None
-    if not isinstance(array, np.ndarray):
-        raise EgoptError(f"--bind cannot read {path}: it is no .npy array, or it is cut off")
-    return np.asarray(array)
-
-
-def _literal(given: Any, dtype: DType) -> Array:
-    """Only floats may round. Raises one of Python's own errors if the value does not fit."""
-    if isinstance(given, str) and (dtype.kind != "O" or re.match(r"\s*\[", given)):
-        given = ast.literal_eval(_Words().visit(ast.parse(given.strip(), mode="eval")))
-    items = np.array(given, object)
-    kinds: Any = str if dtype.kind == "O" else (int, float, np.number, np.bool_)
-    if not all(isinstance(item, kinds) for item in items.reshape(-1)):
-        raise TypeError
-    if dtype in FLOATS:
-        wide = items.astype(np.float64)
-        with np.errstate(over="ignore"):
-            array = wide.astype(dtype)
-        if (np.abs(wide[~np.isfinite(array) & np.isfinite(wide)]) > float_info(dtype).max).any():
-            raise OverflowError
-        return array
-    array = items.astype(dtype)
-    if not np.array_equal(array.astype(np.uint8 if dtype == BOOL else object), items):
-        raise ValueError
-    return array
-
-
-class _Words(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Constant(_WORDS[node.id.lower()]) if node.id.lower() in _WORDS else node

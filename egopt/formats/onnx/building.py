@@ -143,6 +143,12 @@ class _Builder:
                 self._name(names, tensor.name, value)
                 self.scope.sources[value] = tensor
         nodes = list(proto.node)
+        given = {value.name for value in proto.input} | {t.name for t in proto.initializer}
+        for node in nodes:
+            if not given.isdisjoint(node.output) and (twice := given & {*node.output} - {""}):
+                raise EgoptError(
+                    f'{describe(node)} makes "{min(twice)}", which is an input or a weight too'
+                )
         reads = list(map(_reads, nodes))
         used = {name for read in reads for name in read} | {value.name for value in proto.output}
         for at in _in_order(nodes, reads, names):

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import onnx
 from google.protobuf.message import Message
 
 from egopt.errors import EgoptError
@@ -35,6 +34,8 @@ def diagnosing(model: Model) -> Iterator[None]:
 
 
 def _fault(model: Model) -> str | None:
+    import onnx
+
     if field := _broken_text(model.proto):
         return f"a {field} is not UTF-8 text"
     try:

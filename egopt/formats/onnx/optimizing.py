@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from egopt.formats.onnx.building import FOREIGN, Scope, build_scope
 from egopt.formats.onnx.emitting import Choice, emit_graph
 from egopt.formats.onnx.inference import declared_input, declared_rank
 from egopt.formats.onnx.messages import GraphProto, ModelProto
-from egopt.formats.onnx.model import Model, bodies, copy_except, nested_nodes
+from egopt.formats.onnx.model import Model, all_nodes, bodies, copy_except, nested_nodes, op_name
 from egopt.formats.onnx.operators import SPELLINGS
 from egopt.formats.onnx.preparing import prepare
 from egopt.formats.onnx.semantics import TENSOR_OVERHEAD, OnnxSemantics, Setting, captured_facts
@@ -60,6 +61,9 @@ def optimize_model(given: Model, pipeline: Pipeline) -> Model:
         _declare_extents(result.proto.graph, main[0])
     if result.proto.ir_version < 4 and _has_constants(result.proto.graph):
         result.proto.ir_version = 4
+    avoided = {name for name, cost in options.costs.items() if cost == inf}
+    for name in sorted(avoided and avoided & set(map(op_name, all_nodes(result.proto)))):
+        pipeline.report.warn(f"--cost {name}=inf: no rule replaces every {name}, so some stay")
     return result
 
 

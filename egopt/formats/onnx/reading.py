@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from egopt.errors import EgoptError
 from egopt.files import StrPath, read_bytes, read_text
-from egopt.formats.onnx.messages import ModelProto, TensorProto
 from egopt.formats.onnx.faults import diagnosing
+from egopt.formats.onnx.messages import ModelProto, TensorProto
 from egopt.formats.onnx.model import Model, all_tensors, from_bytes
 from egopt.formats.onnx.wire import split_weights
 

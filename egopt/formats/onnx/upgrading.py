@@ -14,6 +14,7 @@ from onnx import NodeProto, TensorProto, defs, helper
 from egopt.errors import EgoptError
 from egopt.formats.onnx.editing import Editor, copied, rewrite_nodes, take_attribute
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, all_nodes, describe
+from egopt.formats.onnx.operators import OLDEST_OPSET
 from egopt.report import Report
 
 # The nodes that go before and after one that a step has changed in place.
@@ -49,6 +50,11 @@ def _target(opset: object, model: Model, report: Report) -> int:
         raise EgoptError(f"--opset takes a whole number, not {opset!r}")
     if opset < model.opset:
         raise EgoptError(f"--opset {opset} is below the model's {model.opset}; it only moves up")
+    if 0 < model.opset < min(opset, OLDEST_OPSET):
+        raise EgoptError(
+            f"--opset starts from opset {OLDEST_OPSET}, and the model has {model.opset}; "
+            "onnx.version_converter can move it there"
+        )
     if opset > newest:
         raise EgoptError(f"--opset {opset} is unknown: the installed onnx ends at opset {newest}")
     for node in all_nodes(model.proto) if model.opset <= _LAST_WITH_KERNEL < opset else ():
