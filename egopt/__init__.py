@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from egopt.extraction import Extraction as Extraction
     from egopt.extraction import extract as extract
     from egopt.formats.custom import Language as Language
+    from egopt.formats.hlo.jax_pass import enable_jax as enable_jax
     from egopt.ir.graph import Graph as Graph
     from egopt.saturate.snapshots import from_egglog as from_egglog
 
@@ -29,6 +30,7 @@ _HOMES = {
     "Language": "egopt.formats.custom",
     "from_egglog": "egopt.saturate.snapshots",
     "Node": "egopt.egraph",
+    "enable_jax": "egopt.formats.hlo.jax_pass",
     "extract": "egopt.extraction",
     "Result": "egopt.api",
     "optimize": "egopt.api",
@@ -42,6 +44,7 @@ __all__ = [
     "Language",
     "Node",
     "Result",
+    "enable_jax",
     "extract",
     "from_egglog",
     "optimize",

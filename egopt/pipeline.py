@@ -56,7 +56,7 @@ class Pipeline:
         self.report = Report()
         # What `--dump` writes, by the name of the function or graph. Formats fill it.
         self.outcomes: dict[str, Outcome[Any]] = {}
-        self._limits = limits_of(options)
+        self.limits = limits_of(options)
         self._rules: dict[Language, list[Rule]] = {}
 
     def optimize(
@@ -73,7 +73,7 @@ class Pipeline:
         with self.report.phase("analyze"):
             terms = [Terms.of(graph, semantics) for graph, semantics in graphs]
         with self.report.phase("saturate"):
-            runs = saturate(terms, rules, language, self._limits)
+            runs = saturate(terms, rules, language, self.limits)
         outcomes = [self.choose(run.terms, run.stop_reason or "saturated") for run in runs]
         for run, outcome in zip(runs, outcomes):
             self._record(run, outcome)
@@ -110,9 +110,9 @@ class Pipeline:
         return found
 
     def _time_to_extract(self) -> float | None:
-        if self._limits.deadline is None:
+        if self.limits.deadline is None:
             return _EXACT_SECONDS if self.options.extractor == "exact" else None
-        return max(self._limits.seconds_left(), 0.01)
+        return max(self.limits.seconds_left(), 0.01)
 
     def _record(self, run: Run[F], outcome: Outcome[F]) -> None:
         report = self.report

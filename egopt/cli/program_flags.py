@@ -10,7 +10,7 @@ from egopt.cli.corpus_flags import together
 from egopt.cli.units import SECONDS, SIZE
 from egopt.errors import EgoptError
 from egopt.ir.language import MATH_LEVELS
-from egopt.options import ASSUMPTIONS, TARGETS, Options
+from egopt.options import ASSUMPTIONS, FUSIONS, TARGETS, Options
 
 program_flags = together(
     click.option(
@@ -53,6 +53,16 @@ program_flags = together(
         metavar="OP=COST",
         multiple=True,
         help="Price every node of an op so; inf avoids the op.",
+    ),
+    click.option(
+        "--fusion",
+        type=click.Choice(FUSIONS),
+        help="HLO: search for the cheapest plan, or follow XLA's FusionMerger.  [default: search]",
+    ),
+    click.option(
+        "--multi-output",
+        is_flag=True,
+        help="HLO: also make the fusions that stock XLA cannot take from a file.",
     ),
     click.option(
         "--assume",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 FORMATS = {
     ".onnx": "onnx",
     ".onnxtxt": "onnx",
+    ".hlo": "hlo",
     ".clif": "clif",
     ".spv": "spirv",
 }

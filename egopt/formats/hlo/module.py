@@ -112,7 +112,9 @@ class Instruction:
     # It was the result of a fusion in the input.
     was_fusion: bool = False
 
-    def copy(self, operands: Iterable["Instruction"], controls: Iterable["Instruction"] = ()) -> "Instruction":
+    def copy(
+        self, operands: Iterable["Instruction"], controls: Iterable["Instruction"] = ()
+    ) -> "Instruction":
         return Instruction(
             self.name,
             self.type,
@@ -174,6 +176,20 @@ class Module:
     preamble: str
     computations: dict[str, Computation]
     entry: str
+    # The reducers that egopt has added, by opcode and element type.
+    reducers: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def copy(self) -> "Module":
+        """With instructions of its own, so that they can be marked."""
+        computations = {}
+        for name, computation in self.computations.items():
+            own: dict[Instruction, Instruction] = {}
+            for inst in computation.instructions:
+                own[inst] = inst.copy(
+                    *(map(own.__getitem__, xs) for xs in (inst.operands, inst.controls))
+                )
+            computations[name] = computation.with_body(list(own.values()), own[computation.root])
+        return Module(self.name, dict(self.attrs), self.preamble, computations, self.entry)
 
     def reachable(self) -> list[Computation]:
         """The computations that the entry can reach, each after all that it calls."""

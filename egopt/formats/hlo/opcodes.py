@@ -21,13 +21,17 @@ NO_KERNEL = CONTROL_FLOW | {
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast"),
     *("opt-barrier", "after-all", "add-dependency", "domain"),
 }
-_PURE = ELEMENTWISE | CONTROL_FLOW | frozenset(
-    """batch-norm-grad batch-norm-inference batch-norm-training bitcast bitcast-convert broadcast
+_PURE = (
+    ELEMENTWISE
+    | CONTROL_FLOW
+    | frozenset(
+        """batch-norm-grad batch-norm-inference batch-norm-training bitcast bitcast-convert broadcast
     cholesky concatenate constant convolution copy dot dynamic-reshape dynamic-slice
     dynamic-update-slice fft fusion gather get-dimension-size get-tuple-element iota map pad
     parameter ragged-dot reduce reduce-window reshape reverse rng-bit-generator scatter
     select-and-scatter set-dimension-size slice sort topk transpose triangular-solve
     tuple""".split()  # noqa: SIM905
+    )
 )
 
 # The attributes that belong to an opcode's meaning. Any other, such as a sharding, is a wish of
@@ -56,6 +60,17 @@ def is_plain(inst: Instruction) -> bool:
     """Nothing is asked of it but its value, so it may be rewritten, copied or fused."""
     own = _OWN_ATTRS.get(inst.opcode, NOTES)
     return not inst.is_frozen and all(key in own or key in NOTES for key in inst.attrs)
+
+
+def is_generated(fusion: Instruction) -> bool:
+    """Whether XLA makes a fusion's kernel from its body, and not by calling on a library."""
+    return fusion.attrs.get("kind") in ("kLoop", "kInput")
+
+
+def is_remade(fusion: Instruction) -> bool:
+    """A library fusion that XLA's CPU pipeline makes again from the bare instructions."""
+    config = fusion.attrs.get("backend_config", "")
+    return fusion.attrs.get("kind") == "kOutput" or "__ynn_fusion" in config
 
 
 def branches(conditional: Instruction) -> list[str]:

@@ -100,7 +100,9 @@ class _Reader:
         computation = Computation(name, list(scope.values()), root or inst, self._attrs())
         for number, parameter in enumerate(computation.parameters):
             if int(parameter.literal) != number:
-                cause = f"expected parameter({number}): the numbers run from 0 with no gap or repeat"
+                cause = (
+                    f"expected parameter({number}): the numbers run from 0 with no gap or repeat"
+                )
                 raise self._error(cause, self.places[parameter])
         return computation
 

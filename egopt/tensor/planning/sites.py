@@ -135,7 +135,9 @@ class Problem:
         value, place = self.values[site.value], site.place
         if value.kind is Kind.OPAQUE or not (place.touched or site.value in place.outputs):
             return False
-        if value.kind is Kind.UPDATE or (value.kind is Kind.REDUCE and not self.machine.nests_loops):
+        if value.kind is Kind.UPDATE or (
+            value.kind is Kind.REDUCE and not self.machine.nests_loops
+        ):
             return site.value in place.outputs and place is self._tops[place.outputs]
         return value.kind is not Kind.REDUCE or place.may_reduce
 

@@ -1,0 +1,145 @@
+"""`--check`: both modules run in XLA on the same inputs, in a child process."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from egopt.errors import CheckError, EgoptError
+from egopt.formats.hlo.binding import given_values
+from egopt.formats.hlo.literals import DTYPES, is_elided
+from egopt.formats.hlo.module import Computation, Module, Type
+from egopt.formats.hlo.writing import text_of
+from egopt.options import Options
+from egopt.tensor.constants import BOOL, FLOATS, Array
+
+_COMPLEX = {"c64": np.dtype(np.complex64), "c128": np.dtype(np.complex128)}
+# By the narrowest float of the module: the error allowed, as a share of an output's largest value.
+_TOLERANCES = {"f8": 0.25, "bf16": 4e-2, "f16": 5e-3, "f32": 1e-4, "c64": 1e-4}
+_DOUBLE_TOLERANCE = 1e-10
+
+
+def compare(before: Module, after: Module, options: Options) -> str:
+    if find_spec("jaxlib") is None:
+        raise EgoptError("--check needs jax for an HLO module: pip install 'egopt[jax]'")
+    insts = [inst for computation in before.reachable() for inst in computation.instructions]
+    if any(is_elided(inst.literal) for inst in insts):
+        raise EgoptError("--check cannot run a module whose text leaves out a constant as {...}")
+    cases = _cases(before.computations[before.entry], options)
+    modules = [(text_of(before), True), (text_of(after), options.multi_output or _has_risk(before))]
+    want, got = _run(modules, cases)
+    if isinstance(want, str):
+        raise EgoptError(f"--check needs XLA to run the input on the CPU, but: {want}")
+    if isinstance(got, str):
+        raise CheckError(f"XLA runs the input but not the output: {got}")
+    elements = {inst.type.element for inst in insts}
+    tolerance = max(
+        (limit for name, limit in _TOLERANCES.items() if any(e.startswith(name) for e in elements)),
+        default=_DOUBLE_TOLERANCE,
+    )
+    worst, finite = 0.0, False
+    for wanted, results in zip(want, got):
+        if [(x.dtype, x.shape) for x in wanted] != [(x.dtype, x.shape) for x in results]:
+            raise CheckError("the outputs have changed in type or shape")
+        for number, (a, b) in enumerate(zip(wanted, results)):
+            error = difference(a, b, finite_only=options.math == "fast")
+            if not error <= tolerance:
+                raise CheckError(
+                    f"output {number} differs by {error:.2g} of its largest value, "
+                    f"and {tolerance:g} is allowed"
+                )
+            worst, finite = max(worst, error), finite or bool(np.isfinite(a).any())
+    caveat = "" if finite else " No output was finite, so give inputs with --check-with."
+    runs = f"{len(cases)} run{'s' * (len(cases) > 1)}"
+    return f"in {runs} of XLA the outputs differ by at most {worst:.1g} of their size.{caveat}"
+
+
+def difference(want: Array, got: Array, *, finite_only: bool = False) -> float:
+    """The largest error over the largest finite value. Other values must match exactly."""
+    if want.dtype.kind in "biu":
+        return 0.0 if np.array_equal(want, got) else np.inf
+    wide = np.complex128 if want.dtype.kind == "c" else np.float64
+    want, got = want.astype(wide), got.astype(wide)
+    finite = np.isfinite(want)
+    if not finite_only and not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return np.inf
+    error = np.abs(want[finite] - got[finite]).max(initial=0)
+    # An output that is all rounding noise around zero has no size of its own to go by.
+    return float(error / np.abs(want[finite]).max(initial=1e-2))
+
+
+def _has_risk(module: Module) -> bool:
+    """Whether the input has fusions of its own, which the output may keep."""
+    return any(x.opcode == "fusion" for one in module.reachable() for x in one.instructions)
+
+
+def _cases(entry: Computation, options: Options) -> list[list[Array]]:
+    """Random inputs of both signs, and positive ones, on which roots and logarithms are finite."""
+    fixed = {} if options.check is True else given_values(entry, "--check-with", _loaded(options))
+    fixed |= given_values(entry, "--bind", options.bind)
+    random, cases = np.random.default_rng(0), []
+    for is_positive in (False, True)[: 1 + (len(fixed) < len(entry.parameters))]:
+        case: list[Array] = []
+        for number, parameter in enumerate(entry.parameters):
+            case += (
+                [fixed[number]] if number in fixed else _sample(parameter.type, random, is_positive)
+            )
+        cases.append(case)
+    return cases
+
+
+def _loaded(options: Options) -> Mapping[str, Any]:
+    source: Any = options.check
+    if isinstance(source, Mapping):
+        return source
+    try:
+        with np.load(source) as archive:
+            return dict(archive)
+    except OSError as error:
+        raise EgoptError(f"--check-with cannot read {source}: {error.strerror}") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise EgoptError(f"--check-with cannot read {source}: it is no .npz archive") from None
+
+
+def _sample(type_: Type, random: np.random.Generator, is_positive: bool) -> list[Array]:
+    if type_.parts is not None:
+        return [array for part in type_.parts for array in _sample(part, random, is_positive)]
+    dtype = {**DTYPES, **_COMPLEX}.get(type_.element)
+    if dtype is None or not type_.is_static:
+        raise EgoptError(f"--check cannot make an input of {type_}")
+    values: Any
+    if dtype in FLOATS or dtype.kind == "c":
+        values = 0.5 * random.standard_normal(type_.shape)
+        values = np.abs(values) + 0.125 if is_positive else values
+    else:
+        values = random.integers(0, 2 if dtype == BOOL else 4, type_.shape)
+    return [np.asarray(values).astype(dtype)]
+
+
+def _run(modules: list[tuple[str, bool]], cases: list[list[Array]]) -> list[Any]:
+    """For each module, its outputs in each case, or why there are none."""
+    with tempfile.TemporaryDirectory(prefix="egopt-") as name:
+        folder = Path(name)
+        (folder / "job").write_bytes(pickle.dumps((modules, cases)))
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "egopt.formats.hlo.xla", name],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
+        )
+        files = [folder / str(number) for number in range(len(modules))]
+        answers = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
+    lines = child.stderr.splitlines()
+    causes = [line.partition("] ")[2] for line in lines if "Check failed" in line] or lines[-1:]
+    crash = f"its process ended with status {child.returncode}. {''.join(causes[:1])}"
+    answers = [crash if answer is None else answer for answer in answers]
+    return [" ".join(one.split())[:300] if isinstance(one, str) else one for one in answers]

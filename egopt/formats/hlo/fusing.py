@@ -1,0 +1,113 @@
+"""From a plan to fusion instructions."""
+
+from collections.abc import Hashable, Mapping
+
+from egopt.formats.hlo.kernels import Setting
+from egopt.formats.hlo.module import Computation, Instruction, tuple_of
+from egopt.tensor.planning.plans import Kernel, Plan, kernels_of
+from egopt.tensor.planning.sites import Problem, Site
+
+
+class Fuser:
+    """Writes the plans of one module."""
+
+    def __init__(self, setting: Setting, configs: Mapping[Hashable, str]) -> None:
+        self.setting = setting
+        # By shape, how XLA shared out the input's kernels among threads.
+        self._configs = configs
+        self.left_to_xla = 0
+
+    def fuse(self, computation: Computation, problem: Problem, plan: Plan) -> Computation:
+        self._insts, self._problem = computation.instructions, problem
+        self._made: list[Instruction] = []
+        self._stored: dict[int, Instruction] = {}
+        for kernel in kernels_of(plan):
+            outputs = [output for output in kernel.outputs if plan.get(output) is kernel]
+            if kernel.computed:
+                self._generated(kernel, outputs)
+                continue
+            inst = self._insts[outputs[0]]
+            inputs = [self._stored[value] for value in problem.values[outputs[0]].operands]
+            count = len(inst.operands)
+            self._stored[outputs[0]] = self._keep(inst.copy(inputs[:count], inputs[count:]))
+        return computation.with_body(self._made, self._stored[problem.roots[0]])
+
+    def _generated(self, kernel: Kernel, outputs: list[int]) -> None:
+        problem = self._problem
+        results = [site for site in problem.results(kernel.outputs) if site.value in outputs]
+        sites = sorted(kernel.computed, key=lambda site: site.value)
+        inside, outside = self._divided(sites, results)
+        bare = {site: self._stored[site.value] for site in kernel.loaded}
+        for site in sites:
+            if site in outside:
+                operands = [bare[operand] for operand in problem.operands(site)]
+                bare[site] = self._keep(self._insts[site.value].copy(operands))
+        if not inside:
+            self._stored.update((site.value, bare[site]) for site in results)
+            return
+        fusion = self._fusion([site for site in sites if site in inside], results, bare)
+        for index, site in enumerate(results):
+            inst, part = self._insts[site.value], {"index": str(index)}
+            self._stored[site.value] = (
+                self._keep(Instruction(inst.name, inst.type, "get-tuple-element", (fusion,), part))
+                if len(results) > 1
+                else fusion
+            )
+
+    def _divided(self, sites: list[Site], results: list[Site]) -> tuple[set[Site], set[Site]]:
+        """The sites that go into the fusion, and those that stand bare in front of it.
+
+        XLA pulls bare producers into a fusion by itself, once it has given them layouts.
+        """
+        wanted, inside, outside = set(results), set[Site](), set[Site]()
+        for site in reversed(sites):
+            if site in wanted:
+                is_left = self.setting.is_left_to_xla(self._insts[site.value])
+                (outside if is_left else inside).add(site)
+            if site in inside:
+                wanted.update(self._problem.operands(site))
+            if site in outside:
+                outside.update(self._problem.operands(site))
+        self.left_to_xla += any(self._problem.values[s.value].work for s in outside & set(sites))
+        working = {site.value for site in inside if self._insts[site.value].opcode != "constant"}
+        # One instruction is a kernel as it stands, and XLA can still simplify it.
+        if len(working) <= 1 and not self.setting.is_final:
+            return set(), set(sites)
+        return inside, outside
+
+    def _fusion(
+        self, sites: list[Site], results: list[Site], bare: Mapping[Site, Instruction]
+    ) -> Instruction:
+        parameters: dict[Instruction, Instruction] = {}
+        body: dict[Hashable, Instruction] = {}
+        held: dict[Site, Instruction] = {}
+
+        def operand_at(site: Site) -> Instruction:
+            if site in held:
+                return held[site]
+            given, number = bare[site], str(len(parameters))
+            parameter = Instruction(f"param_{number}", given.type, "parameter", literal=number)
+            return parameters.setdefault(given, parameter)
+
+        for site in sites:
+            operands = tuple(map(operand_at, self._problem.operands(site)))
+            copy = self._insts[site.value].copy(operands)
+            held[site] = body.setdefault((site.value, operands), copy)
+        roots = [held[site] for site in results]
+        instructions, root = [*parameters.values(), *body.values()], roots[0]
+        if len(roots) > 1:
+            root = Instruction("results", tuple_of(x.type for x in roots), "tuple", tuple(roots))
+            instructions.append(root)
+        stem = "_".join(dict.fromkeys(x.opcode for x in roots))
+        name = self.setting.module.add(Computation(f"fused_{stem}", instructions, root))
+        is_input = roots[0].opcode == "reduce" and not self.setting.machine.nests_loops
+        attrs = {"kind": "kInput" if is_input else "kLoop", "calls": f"%{name}"}
+        attrs.update(item for item in roots[-1].attrs.items() if item[0] == "metadata")
+        if config := self._configs.get((roots[0].type.shape, roots[0].type.layout)):
+            attrs["backend_config"] = config
+        fusion = Instruction(f"{stem}_fusion", root.type, "fusion", tuple(parameters), attrs)
+        return self._keep(fusion)
+
+    def _keep(self, inst: Instruction) -> Instruction:
+        self._made.append(inst)
+        return inst

@@ -1,0 +1,148 @@
+"""Optimizing a module: clean-up, kernel planning, and clean-up again."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from egopt.errors import EgoptError
+from egopt.formats.hlo import layouts, opcodes
+from egopt.formats.hlo.binding import bound
+from egopt.formats.hlo.cleaning import Cleaner, levels
+from egopt.formats.hlo.fusing import Fuser
+from egopt.formats.hlo.inlining import flatten
+from egopt.formats.hlo.kernels import Setting, price_as_written, problem_of
+from egopt.formats.hlo.literals import is_elided
+from egopt.formats.hlo.module import Computation, Module
+from egopt.formats.hlo.opcodes import Effects
+from egopt.formats.hlo.semantics import HLO
+from egopt.pipeline import Pipeline
+from egopt.report import Report
+from egopt.tensor.planning.merger import Tally, merger_plan
+from egopt.tensor.planning.plans import price_of, total
+from egopt.tensor.planning.prices import MACHINES
+from egopt.tensor.planning.search import Search, improve
+from egopt.tensor.planning.sites import Price
+
+# What the name of a planning e-graph adds to that of its computation.
+PLAN_SUFFIX = ".plan"
+
+
+def optimize_module(given: Module, pipeline: Pipeline, *, in_pass: bool = False) -> Module:
+    options, report = pipeline.options, pipeline.report
+    pipeline.rules(HLO)  # A mistake in --skip or --rules is reported even if no rule is to run.
+    setting, was_raised = _prepare(given, pipeline, in_pass)
+    module, cleaner = setting.module, Cleaner(setting, pipeline)
+    configs = _thread_configs(module) if setting.is_final else {}
+    with report.phase("inline"):
+        inputs = _as_written(setting, cleaner)
+        before = {name: price_as_written(one, setting) for name, one in inputs.items()}
+    if options.bind:
+        module.computations[module.entry] = bound(module.computations[module.entry], options.bind)
+    names = cleaner.run()
+    with report.phase("merge"):
+        tally = Tally()
+        problems = [problem_of(module.computations[name], setting) for name in names]
+        searches = [Search(problem, merger_plan(problem, tally)) for problem in problems]
+        merger = total(price_of(search.problem, search.plan) for search in searches)
+    if options.fusion == "search":
+        improve(searches, pipeline, multi_output=setting.multi_output)
+    with report.phase("rebuild"):
+        fuser, chosen = Fuser(setting, configs), []
+        may_keep = options.fusion == "search" and not options.bind and not was_raised
+        for name, search in zip(names, searches):
+            price = price_of(search.problem, search.plan)
+            if may_keep and name in inputs and _is_no_gain(inputs[name], before[name], price):
+                module.computations[name], price = inputs[name], before[name]
+            else:
+                fused = fuser.fuse(module.computations[name], search.problem, search.plan)
+                module.computations[name] = fused
+            chosen.append(price)
+            if search.outcome is not None:
+                pipeline.outcomes[name + PLAN_SUFFIX] = search.outcome
+        if not setting.is_final:
+            _merge_repeats(module, names)
+    _record(report, tally, total(before.values()), merger, total(chosen))
+    report.details["fusion"]["left_to_xla"] = fuser.left_to_xla
+    return module
+
+
+def _prepare(given: Module, pipeline: Pipeline, in_pass: bool) -> tuple[Setting, bool]:
+    """A setting around a copy of the module, and whether its layouts were taken out."""
+    options, module = pipeline.options, given.copy()
+    if options.input_shape:
+        raise EgoptError("--input-shape is for ONNX; an HLO module has its shapes already")
+    is_final = in_pass or layouts.is_laid_out(module)
+    if was_raised := is_final and not in_pass and layouts.can_forget_layouts(module):
+        layouts.forget_layouts(module)
+        is_final = False
+    if is_final and options.bind:
+        raise EgoptError("--bind needs a module from before XLA's layout assignment")
+    effects = Effects(module)
+    for computation in module.reachable():
+        for inst in computation.instructions:
+            for ordered in (inst, *inst.controls) if inst.controls else ():
+                ordered.is_frozen = True
+            if is_elided(inst.literal):
+                pipeline.report.warn(
+                    "the text leaves out a constant as {...}, and so does the output"
+                )
+    machine = MACHINES[options.target or "cpu"].with_costs(options.costs, opcodes.ELEMENTWISE)
+    exact = pipeline.math(HLO) == "exact"
+    setting = Setting(module, effects, machine, exact, options.multi_output or in_pass, is_final)
+    for level in levels(setting) if is_final else ():
+        for name in level:
+            layouts.freeze_shared_buffers(module.computations[name], module, effects)
+    return setting, was_raised
+
+
+def _as_written(setting: Setting, cleaner: Cleaner) -> dict[str, Computation]:
+    """The computations that run kernels, with calls inlined and nothing else changed."""
+    computations, written = setting.module.computations, {}
+    originals = dict(computations)
+    opens = (lambda inst: None) if setting.is_final else cleaner.call_body
+    for level in levels(setting):
+        for name in level:
+            written[name] = flatten(originals[name], setting.effects, opens, merges=lambda _: False)
+            computations[name] = written[name]
+    computations.update(originals)
+    return written
+
+
+def _is_no_gain(written: Computation, before: Price, after: Price) -> bool:
+    """Whether the input's own fusions are as good as any plan that was found."""
+    has_fusions = any(inst.opcode == "fusion" for inst in written.instructions)
+    return has_fusions and before.cost < after.cost * (1 - 1e-9)
+
+
+def _thread_configs(module: Module) -> dict[Hashable, str]:
+    return {
+        (inst.type.shape, inst.type.layout): inst.attrs["backend_config"]
+        for computation in module.reachable()
+        for inst in computation.instructions
+        if inst.opcode == "fusion" and opcodes.is_generated(inst)
+        if "outer_dimension_partitions" in inst.attrs.get("backend_config", "")
+    }
+
+
+def _merge_repeats(module: Module, names: list[str]) -> None:
+    """The clean-up after fusion: equal instructions run once, and dead ones never."""
+    effects = Effects(module)
+    for name in names:
+        module.computations[name] = flatten(module.computations[name], effects)
+
+
+def _record(report: Report, tally: Tally, before: Price, merger: Price, chosen: Price) -> None:
+    def side(price: Price) -> dict[str, Any]:
+        return {"kernels": price.kernels, "bytes": price.bytes, "cost": round(price.cost, 3)}
+
+    report.cost_before, report.cost_after = before.cost, chosen.cost
+    report.figures["kernels"] = {"before": before.kernels, "after": chosen.kernels}
+    report.figures["bytes"] = {"before": before.bytes, "after": chosen.bytes}
+    report.declined.update(tally.declined)
+    report.details["fusion"] = {
+        "visited": tally.visited,
+        "merged": tally.merged,
+        "declined": dict(sorted(tally.declined.items())),
+        "input": side(before),
+        "merger": side(merger),
+        "chosen": side(chosen),
+    }
