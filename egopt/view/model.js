@@ -1,5 +1,9 @@
 // One e-graph with its choice. E-nodes and e-classes are indices into flat lists.
 
+const RANKS = { made: 0, kept: 0, dropped: 1, other: 2 };
+// How far the operands of an e-node seem, so that a neighbourhood follows the output furthest.
+const STEPS = { made: 2, kept: 2, dropped: 3, other: 9 };
+
 class Model {
   constructor(scene) {
     Object.assign(this, scene);
@@ -14,9 +18,8 @@ class Model {
     this.after = this.reach(this.roots, (eclass) => this.pick[eclass]);
     this.before = this.start ? this.reach(this.roots, (eclass) => this.start[eclass]) : new Set();
     this.total = this.costOf(this.after, (eclass) => this.pick[eclass]);
-    const rank = { made: 0, kept: 0, dropped: 1, other: 2 };
-    const key = (node) => rank[this.role(node)] + (this.pick[this.eclass[node]] === node ? 0 : 0.5);
-    this.order = (a, b) => key(a) - key(b) || this.cost[a] - this.cost[b] || a - b;
+    const ranks = this.op.map((_, node) => RANKS[this.role(node)]);
+    this.order = (a, b) => ranks[a] - ranks[b] || this.cost[a] - this.cost[b] || a - b;
     for (const nodes of this.members) nodes.sort(this.order);
   }
 
@@ -34,7 +37,7 @@ class Model {
   }
 
   isChosen(node) {
-    return this.pick[this.eclass[node]] === node && this.after.has(this.eclass[node]);
+    return this.pick[this.eclass[node]] === node;
   }
 
   // Whether the output has an e-node, and whether the input had it.
@@ -63,17 +66,44 @@ class Model {
     return sum;
   }
 
-  // What the output would cost with `node` in its e-class and every other choice left alone.
+  // An e-node for each e-class that can be computed without `home`, and -1 for the others.
+  // What the output has already is free and stays. The rest is picked by its cost as a tree.
+  picksWithout(home) {
+    if (this.cached?.home === home) return this.cached.picks;
+    const picks = this.ids.map(() => -1);
+    const sums = [...this.cost];
+    const lacking = this.op.map(() => 0);
+    for (const nodes of this.users) for (const node of nodes) lacking[node]++;
+    const heap = new Heap();
+    const offer = (node) => {
+      const eclass = this.eclass[node];
+      if (eclass === home || picks[eclass] >= 0 || this.subsumed.has(node)) return;
+      if (!this.after.has(eclass)) heap.push(sums[node], node);
+      else if (this.pick[eclass] === node) heap.push(-Infinity, node);
+    };
+    lacking.forEach((count, node) => count || offer(node));
+    while (heap.size) {
+      const node = heap.pop();
+      const eclass = this.eclass[node];
+      if (picks[eclass] >= 0) continue;
+      picks[eclass] = node;
+      for (const user of this.users[eclass]) {
+        if (!this.after.has(eclass)) sums[user] += sums[node];
+        if (--lacking[user] === 0) offer(user);
+      }
+    }
+    this.cached = { home, picks };
+    return picks;
+  }
+
+  // What the output would cost with `node` in its e-class and its other choices left alone.
   // For an e-class that the output does not use, what it would cost to have it as well.
   costWith(node) {
     if (this.subsumed.has(node)) return { barred: "barred from the output" };
     const home = this.eclass[node];
-    const choose = (eclass) => (eclass === home ? node : this.pick[eclass]);
-    const below = this.reach(this.childrenOf(node), choose);
-    if (below.has(home)) return { barred: "would need its own value" };
-    for (const eclass of below) {
-      if (choose(eclass) < 0) return { barred: "has no finite term" };
-    }
+    const picks = this.picksWithout(home);
+    if (this.childrenOf(node).some((child) => picks[child] < 0)) return { barred: "forms a cycle" };
+    const choose = (eclass) => (eclass === home ? node : Math.max(this.pick[eclass], picks[eclass]));
     const total = this.costOf(this.reach([...this.roots, home], choose), choose);
     const change = total - this.total;
     return { change: Math.abs(change) <= 1e-12 * Math.abs(total) ? 0 : change };
@@ -106,7 +136,7 @@ class Model {
     const shown = new Map();
     const queues = [[focus]];
     const offer = (eclass, distance) => (queues[distance] ??= []).push(eclass);
-    const far = { made: 2, kept: 2, dropped: 3, other: 9 };
+    const stepOf = (node) => (mode === "all" ? STEPS[this.role(node)] : 2);
     const perClass = Math.max(2, Math.round(budget / 11));
     for (let distance = 0; distance < queues.length; distance++) {
       for (const eclass of queues[distance] ?? []) {
@@ -117,19 +147,18 @@ class Model {
         if (all.includes(marked) && !nodes.includes(marked)) nodes.push(marked);
         shown.set(eclass, nodes);
         for (const node of nodes) {
-          const step = mode === "all" && eclass !== focus ? far[this.role(node)] : 2;
+          const step = Math.min(stepOf(node), eclass === focus ? 5 : Infinity);
           for (const child of this.childrenOf(node)) offer(child, distance + step);
         }
         // A shared leaf has users everywhere, which say little about the focus.
         const isLeaf = nodes.every((node) => this.childStart[node] === this.childStart[node + 1]);
         let rank = 0;
-        for (const node of this.users[eclass]) {
+        for (const node of this.users[eclass].sort(this.order)) {
           const user = this.eclass[node];
           if (!this.holds(user, mode) || shown.has(user)) continue;
           if (!this.visible(user, mode).slice(0, perClass).includes(node)) continue;
-          const step = mode === "all" ? far[this.role(node)] : 2;
-          offer(user, distance + step + (eclass === focus ? 0 : isLeaf ? 16 : 7) + rank);
-          if (++rank > budget) break;
+          offer(user, distance + stepOf(node) + (eclass === focus ? 0 : isLeaf ? 16 : 7) + rank);
+          if (++rank > budget / 4) break;
         }
       }
     }
@@ -168,10 +197,42 @@ class Model {
     }
     const groups = [[], [], [], [], [], []];
     const named = this.texts.map((label) => label.toLowerCase().startsWith(text.toLowerCase()));
-    const rank = { made: 0, kept: 0, dropped: 1, other: 2 };
     for (let node = 0; node < this.op.length; node++) {
-      if (test(node)) groups[rank[this.role(node)] + (named[this.op[node]] ? 0 : 3)].push(node);
+      if (test(node)) groups[RANKS[this.role(node)] + (named[this.op[node]] ? 0 : 3)].push(node);
     }
     return groups.flat();
+  }
+}
+
+// A binary heap that gives the value with the least key.
+class Heap {
+  items = [];
+
+  get size() {
+    return this.items.length;
+  }
+
+  push(key, value) {
+    const { items } = this;
+    let at = items.length;
+    for (; at > 0 && items[(at - 1) >> 1].key > key; at = (at - 1) >> 1) {
+      items[at] = items[(at - 1) >> 1];
+    }
+    items[at] = { key, value };
+  }
+
+  pop() {
+    const { items } = this;
+    const { value } = items[0];
+    const last = items.pop();
+    let at = 0;
+    for (let child = 1; child < items.length; child = 2 * at + 1) {
+      if (items[child + 1]?.key < items[child].key) child++;
+      if (items[child].key >= last.key) break;
+      items[at] = items[child];
+      at = child;
+    }
+    if (items.length) items[at] = last;
+    return value;
   }
 }

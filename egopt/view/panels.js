@@ -137,7 +137,7 @@ function summaryOf(model, { report, rules }, { find, go }) {
     const bound = report.lower_bound === null ? "" : `at least ${compact(report.lower_bound)}`;
     const tiles = [
       tile("cost", compact(model.total), report.optimal ? "optimal" : bound, "good"),
-      tile("chosen", compact(model.after.size), `of ${counted(model.op.length, "e-node")}`),
+      tile("chosen nodes", compact(model.after.size), `of ${figure(model.op.length)}`),
     ];
     const counts = new Map();
     for (const eclass of model.after) {
@@ -168,8 +168,11 @@ function summaryOf(model, { report, rules }, { find, go }) {
 
 function nodeRow(model, node, go) {
   const eclass = model.eclass[node];
+  const nameOf = (child) => splitLabel(model.label(model.members[child][0]))[0];
+  const operands = model.childrenOf(node).slice(0, 6).map(nameOf).join(", ");
   const name = h("span", `clip key ${model.role(node)}`, model.label(node));
-  const place = `${shorten(model.typeOf(eclass), 20)} #${shorten(model.ids[eclass], 14)}`;
+  if (operands) name.append(h("span", "soft", ` (${operands})`));
+  const place = `#${shorten(model.ids[eclass], 14)}`;
   return button("row", () => go(eclass, node), h("div", "split", name, h("span", "soft", place)));
 }
 
@@ -199,7 +202,7 @@ function inspectorOf(model, eclass, marked, rules, go) {
   if (members.indexOf(marked) >= FIRST_ROWS) {
     members.splice(1, 0, ...members.splice(members.indexOf(marked), 1));
   }
-  const users = [...model.users[eclass]].sort(model.order);
+  const users = model.users[eclass].sort(model.order);
   const use = model.isRoot.has(eclass) ? "A root" : model.after.has(eclass) ? "Used" : "Not used";
   return h(
     "div",

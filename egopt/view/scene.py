@@ -1,7 +1,5 @@
 """An e-graph and a choice in it, as the flat lists that the page's script reads."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,7 +36,7 @@ def scene(
         "ids": list(map(printable, egraph.class_ids)),
         "type": [number(str(facts.get("type", ""))) for facts in data],
         "variable": [number(str(facts.get("let", ""))) for facts in data],
-        "pick": completed(egraph, selected),
+        "pick": selected,
         "maker": makers,
         "start": start,
         "texts": list(texts),
@@ -50,36 +48,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def completed(egraph: EGraph, selected: Sequence[int]) -> list[int]:
-    """The choice, and in each other class the e-node that adds least to it, counted as a tree.
-
-    An alternative is priced with these. A class with no finite term gets -1.
-    """
-    pick = [int(node) for node in selected]
-    owners, costs = egraph.node_class.tolist(), egraph.node_cost.tolist()
-    starts, children = egraph.child_start.tolist(), egraph.children.tolist()
-    users: dict[int, list[int]] = defaultdict(list)
-    lacking: dict[int, set[int]] = {}
-    ready: list[tuple[float, int]] = []
-    for node, barred in enumerate(egraph.subsumed.tolist()):
-        if barred or pick[owners[node]] >= 0:
-            continue
-        lacking[node] = {kid for kid in children[starts[node] : starts[node + 1]] if pick[kid] < 0}
-        for kid in lacking[node]:
-            users[kid].append(node)
-        if not lacking[node]:
-            heapq.heappush(ready, (costs[node], node))
-    while ready:
-        cost, node = heapq.heappop(ready)
-        eclass = owners[node]
-        if pick[eclass] >= 0:
-            continue
-        pick[eclass] = node
-        for user in users[eclass]:
-            lacking[user].remove(eclass)
-            costs[user] += cost
-            if not lacking[user]:
-                heapq.heappush(ready, (costs[user], user))
-    return pick
