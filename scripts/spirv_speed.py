@@ -32,9 +32,8 @@ def measure(shader: str, cases: dict[str, dict], elements: int) -> None:
         if old.buffers != new.buffers:
             raise SystemExit(f"{shader}, {name}: the outputs differ")
         before, after = (min(form.seconds) / elements * 1e9 for form in (old, new))
-        print(
-            f"| {shader}, {name} | {before:.1f} | {after:.1f} | {before / after:.2f} | {old.device} |"
-        )
+        cells = f"{before:.1f} | {after:.1f} | {before / after:.2f}"
+        print(f"| {shader}, {name} | {cells} | {old.device} |")
 
 
 def main() -> None:

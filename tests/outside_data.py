@@ -1,4 +1,4 @@
-"""Public test data that the project does not carry. `EGOPT_TEST_DATA` names a folder that holds it."""
+"""Public data that the project does not carry. `EGOPT_TEST_DATA` names a folder with it."""
 
 import os
 from pathlib import Path

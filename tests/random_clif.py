@@ -3,9 +3,23 @@
 import random
 
 WIDTHS = {"i8": 8, "i16": 16, "i32": 32, "i64": 64}
-BINARY = "iadd iadd isub isub imul band band bor bxor umin smax umulhi smulhi".split()
-SHIFTS = "ishl ushr sshr rotl rotr".split()
-CONDITIONS = "eq eq ne ne ult ule ugt uge slt sle sgt sge".split()
+BINARY = [
+    "iadd",
+    "iadd",
+    "isub",
+    "isub",
+    "imul",
+    "band",
+    "band",
+    "bor",
+    "bxor",
+    "umin",
+    "smax",
+    "umulhi",
+    "smulhi",
+]
+SHIFTS = ["ishl", "ushr", "sshr", "rotl", "rotr"]
+CONDITIONS = ["eq", "eq", "ne", "ne", "ult", "ule", "ugt", "uge", "slt", "sle", "sgt", "sge"]
 
 
 class _Writer:

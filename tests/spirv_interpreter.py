@@ -41,9 +41,17 @@ RELATIONS = {
     "GreaterThanEqual": operator.ge,
 }
 ELEMENTWISE = {
-    **{kind + name: test for name, test in RELATIONS.items() for kind in ("I", "U", "FOrd", "Logical")},
+    **{
+        kind + name: test
+        for name, test in RELATIONS.items()
+        for kind in ("I", "U", "FOrd", "Logical")
+    },
     **{f"S{n}": lambda x, y, t=test: t(signed(x), signed(y)) for n, test in RELATIONS.items()},
-    **{kind + name: getattr(operator, name.lower()) for name in ("Add", "Sub", "Mul") for kind in "IF"},
+    **{
+        kind + name: getattr(operator, name.lower())
+        for name in ("Add", "Sub", "Mul")
+        for kind in "IF"
+    },
     **dict.fromkeys(("BitwiseAnd", "LogicalAnd"), operator.and_),
     **dict.fromkeys(("BitwiseOr", "LogicalOr"), operator.or_),
     **dict.fromkeys(("SNegate", "FNegate"), operator.neg),
@@ -78,7 +86,9 @@ class Shader:
         self.buffers = copy.deepcopy(buffers)
         self.memory = memory or {}
         self.globals = {}
-        self.size = next(i.operands[2:] for i in module.all("ExecutionMode") if len(i.operands) == 5)
+        self.size = next(
+            i.operands[2:] for i in module.all("ExecutionMode") if len(i.operands) == 5
+        )
         for inst in module.globals:
             if inst.type and inst.name != "Variable":
                 self.globals[inst.result] = self._constant(inst, spec or {})
@@ -194,12 +204,18 @@ class Shader:
             return holder[index]
         operands = [values[word] for word in words]
         if name == "AccessChain":
-            return self._offset(words[0], operands) if isinstance(first, int) else (*first, *operands[1:])
+            return (
+                self._offset(words[0], operands)
+                if isinstance(first, int)
+                else (*first, *operands[1:])
+            )
         if name == "CompositeConstruct":
             return operands
         if name == "Bitcast":
             bits = number(first) if isinstance(first, list) else first
-            return self._from_bits(inst.type, bits if isinstance(bits, int) else int(bits.view("u4")))
+            return self._from_bits(
+                inst.type, bits if isinstance(bits, int) else int(bits.view("u4"))
+            )
         if name == "UMulExtended":
             return list(divmod(operands[0] * operands[1], 2**32))[::-1]
         if name == "Select" and not isinstance(first, list):
@@ -229,5 +245,7 @@ class Shader:
             raise Violation(f"{address:#x} is not aligned to {alignment}")
         for start, data in self.memory.items():
             if start <= address <= start + len(data) - 4:
-                return self._from_bits(inst.type, struct.unpack_from("<I", data, address - start)[0])
+                return self._from_bits(
+                    inst.type, struct.unpack_from("<I", data, address - start)[0]
+                )
         raise Violation(f"nothing lies at {address:#x}")

@@ -114,10 +114,11 @@ def _immediate_dominators(sources: list[list[int]]) -> list[int]:
     while changed:
         changed = False
         for block in joins:
-            parent = parents[block]
+            parent, below = parents[block], set[int]()
             for other in sources[block]:
-                while other != parent:
+                while other != parent and other not in below:
                     if other > parent:
+                        below.add(other)
                         other = parents[other]
                     else:
                         parent = parents[parent]

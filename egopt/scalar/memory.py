@@ -70,9 +70,10 @@ class Memory:
         while growing:
             growing = False
             for block in joins:
-                regions, parent = changed[block], flow.parents[block]
+                regions, seen = changed[block], {flow.parents[block]}
                 for source in flow.sources[block]:
-                    while source != parent and regions != _EVERYTHING:
+                    while source not in seen and regions != _EVERYTHING:
+                        seen.add(source)
                         regions |= written[source] | changed[source]
                         source = flow.parents[source]
                 if regions != changed[block]:

@@ -46,7 +46,7 @@ def test_a_planted_fault_is_found():
 
 def test_a_shader_that_does_nothing_is_not_called_checked():
     require_device()
-    with pytest.raises(egopt.EgoptError, match="wrote nothing.*--check-with"):
+    with pytest.raises(egopt.EgoptError, match=r"wrote nothing.*--check-with"):
         optimized(kernel("if (m == 12345) y[i] = 1.0;"), check=True)
 
 

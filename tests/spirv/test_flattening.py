@@ -106,7 +106,8 @@ def physical(members, read, align=4):
         #extension GL_EXT_buffer_reference : require
         #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
         layout(local_size_x = 8) in;
-        layout(buffer_reference, buffer_reference_align = {align}) readonly buffer R {{ {members} }};
+        layout(buffer_reference, buffer_reference_align = {align})
+            readonly buffer R {{ {members} }};
         layout(binding = 1) buffer Y {{ float y[]; }};
         layout(push_constant) uniform P {{ R r; uint64_t raw; uint m; }};
         void main() {{ uint i = gl_GlobalInvocationID.x; y[i] = i < m ? {read} : 0.0; }}"""

@@ -16,6 +16,7 @@ from egopt.formats.spirv.module import Module
 pytestmark = needs_tools
 
 ROWS = 2
+SPEC_0 = {"soft_max": 32, "rms_norm": 0}  # The size of a workgroup, and a flag.
 # Each shader has a variant of its code for each range of lengths.
 LENGTHS = {
     "soft_max": (1, 37, 70, 101, 250, 515, 1000, 1100),
@@ -49,7 +50,8 @@ def test_the_same_bytes_on_a_device(name):
     dispatches = [
         dispatch_of(
             Module(decode(both(name)[0])),
-            {"push": push, "groups": ROWS, **{f"buffer{at}": b for at, b in enumerate(buffers)}},
+            {"push": push, "groups": ROWS, "spec0": SPEC_0[name]}
+            | {f"buffer{at}": buffer for at, buffer in enumerate(buffers)},
             0,
         )
         for push, buffers, _ in problems
@@ -66,7 +68,5 @@ def test_the_same_bytes_on_a_device(name):
 def test_no_read_is_out_of_bounds(name, length):
     push, buffers, expected = problem(name, length)
     lists = {at: [list(buffer.ravel())] for at, buffer in enumerate(buffers)}
-    [got] = Shader(both(name)[1], lists, push, {0: 32} if name == "soft_max" else {}).run(ROWS)[
-        len(buffers) - 1
-    ]
+    [got] = Shader(both(name)[1], lists, push, {0: SPEC_0[name]}).run(ROWS)[len(buffers) - 1]
     np.testing.assert_allclose(got, expected.ravel(), rtol=1e-4)

@@ -178,7 +178,7 @@ def test_source_text_is_not_a_binary(tmp_path):
 
 
 def test_damaged_words_are_refused_or_optimized(tmp_path):
-    body = "float own[4]; for (uint k = 0; k < n; k++) { own[k] = k < m ? x[k / n] : 1.0; } y[i] = own[i];"
+    body = "float a[4]; for (uint k = 0; k < n; k++) a[k] = k < m ? x[k / n] : 1.0; y[i] = a[i];"
     binary, rng, path = kernel(body), random.Random(0), tmp_path / "damaged.spv"
     accepted = 0
     for _ in range(200):

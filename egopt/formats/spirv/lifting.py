@@ -215,13 +215,9 @@ class _Lifter:
         return self._inst("Load", attrs, args, instruction, effect)
 
     def _effect(self, name: str, instruction: Instruction, args: tuple[int, ...]) -> Effect:
-        module, family = self._module, LAYOUTS[OPCODES[instruction.name]].family
+        module, computes = self._module, _computes(instruction.name)
         if name != instruction.name:
             computes = not name.startswith(opcodes.GLSL_WITH_POINTERS) or name.endswith("Struct")
-        else:
-            is_vendors = name.endswith(("INTEL", "QCOM", "NV")) or "Sat" in name
-            computes = family in opcodes.COMPUTING and not is_vendors
-        computes = computes or name in (*opcodes.CHAINS, "Undef", "ArrayLength")
         types = [instruction.type, *(module.definition(arg).type for arg in args)]
         # An op on images or cooperative matrices may depend on its place or on other invocations.
         if not computes or any(module.definition(t).name not in _PLAIN_TYPES for t in types):
@@ -252,8 +248,8 @@ class _Lifter:
             if name != "ExtInst" or not extension.startswith(_SETS_OF_IDS):
                 raise Unreadable(f'Op{name} of "{extension}"')
         args, types = [], []
-        is_computed = LAYOUTS[OPCODES[name]].family in (*opcodes.COMPUTING, "Memory")
-        for at in positions:
+        is_computed = name == "Load" or _computes(name) or self._glsl_name(instruction)
+        for at in positions[name == "ExtInst" :]:
             operand = module.definition(instruction.operands[at])
             # An id without a type, such as a type's or a function's, is no value: it stays a word.
             if is_computed or (operand.type and operand.name != "Function") or not operand.result:
@@ -306,3 +302,11 @@ class _Lifter:
             results = (self._define(definition),)
             self._globals.append(Inst(op, (self._core_type(id_), attr), (), results, PURE))
         return id_
+
+
+def _computes(name: str) -> bool:
+    """Whether an instruction of the core grammar does nothing but compute a value from values."""
+    if name.endswith(("INTEL", "QCOM", "NV")) or "Sat" in name:
+        return False
+    family = LAYOUTS[OPCODES[name]].family
+    return family in opcodes.COMPUTING or name in (*opcodes.CHAINS, "Undef", "ArrayLength")
