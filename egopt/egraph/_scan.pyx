@@ -1,4 +1,5 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False, auto_pickle=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False
 # distutils: language = c++
 """Reads egraph-serialize JSON straight into integer arrays.
 
@@ -201,7 +202,8 @@ cdef class Scan:
         return 0
 
     cdef int refuse(self, Span name, str field, str kind) except -1:
-        raise EgoptError(f'node "{_text(name)}" has {field} {self.tokens.excerpt()}, which is {kind}')
+        value = self.tokens.excerpt()
+        raise EgoptError(f'node "{_text(name)}" has {field} {value}, which is {kind}')
 
     cdef int read_node(self, Span name) except -1:
         cdef Tokens tokens = self.tokens

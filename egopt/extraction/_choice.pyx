@@ -1,4 +1,5 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False, auto_pickle=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False
 # distutils: language = c++
 """Checks a choice of nodes and prices it. Every result passes through here."""
 
@@ -52,7 +53,8 @@ def evaluate(egraph, const int[::1] choice):
                 elif cursor[kid] == UNSEEN:
                     path.push_back(kid)
                 else:
-                    raise EgoptError(f'the choice has a cycle through class "{egraph.class_ids[kid]}"')
+                    name = egraph.class_ids[kid]
+                    raise EgoptError(f'the choice has a cycle through class "{name}"')
                 continue
             path.pop_back()
             cursor[c] = DONE

@@ -27,8 +27,10 @@ cdef class Problem:
     cdef int end_node(self, int origin, double cost) except -1 nogil
     cdef int end_class(self, bint root) except -1 nogil
     cdef int index_users(self) except -1 nogil
-    cdef int find_components(self, const char* dead, vector[int]& order, vector[int]& scc) except -1 nogil
-    cdef int group_parts(self, const char* dead, vector[int]& order, vector[int]& part_start) except -1 nogil
+    cdef int find_components(self, const char* dead, vector[int]& order,
+                             vector[int]& scc) except -1 nogil
+    cdef int group_parts(self, const char* dead, vector[int]& order,
+                         vector[int]& part_start) except -1 nogil
     cdef Problem compact(self, const char* dead)
     cdef int settle(self, int low, int high, const double* cost, const double* share,
                     int* choice, double* value, int* order) except -1 nogil

@@ -1,4 +1,5 @@
-# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False, auto_pickle=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False
 # distutils: language = c++
 """The cheapest tree for every class: Knuth's generalization of Dijkstra's algorithm.
 
@@ -11,10 +12,11 @@ from libcpp.pair cimport pair
 from libcpp.queue cimport priority_queue
 from libcpp.vector cimport vector
 
-from collections import deque
 from heapq import heappop, heappush
 
 import numpy as np
+
+from egopt.extraction._problem import strong_components
 
 cdef struct Pending:
     double cost  # the node's own, plus that of its settled children
@@ -34,6 +36,8 @@ def cheapest_trees(egraph, const int[::1] prefer, const int[::1] prefer_order):
         finished = trees.settle_floats()
     if not finished:
         trees.settle_integers()
+    if trees.negative:
+        trees.correct(strong_components(egraph))
     return np.asarray(trees.choice)
 
 
@@ -50,6 +54,7 @@ cdef class Trees:
     cdef vector[double] best
     cdef vector[char] settled
     cdef priority_queue[pair[double, int]] queue
+    cdef vector[int] uses  # how many of a class's users have been priced
     cdef list exact, exact_cost  # of classes and of nodes, in units of the finest binary digit
 
     def __init__(self, egraph, const int[::1] prefer, const int[::1] prefer_order):
@@ -173,20 +178,27 @@ cdef class Trees:
             self.exact[i] = scaled[self.best[i]]
 
     cdef void offer_exactly(self, int node, list queue):
-        cdef int c = self.owner[node]
-        if self.settled[c]:
-            return
-        cost, old = self.price(node), self.exact[c]
-        if old is None or cost < old:
-            self.exact[c], self.choice[c] = cost, node
-            heappush(queue, (cost, self.rank[c]))
-        elif node == self.prefer[c] and cost == old:
-            self.choice[c] = node
+        cdef int i, kid, c = self.owner[node]
+        if not self.settled[c]:
+            cost, old = self.price(node), self.exact[c]
+            if old is None or cost < old:
+                self.exact[c], self.choice[c] = cost, node
+                heappush(queue, (cost, self.rank[c]))
+            elif node == self.prefer[c] and cost == old:
+                self.choice[c] = node
+        # The integers grow with the depth, so keeping them all would take quadratic space.
+        for i in range(self.start[node], self.start[node + 1]):
+            kid = self.kids[i]
+            self.uses[kid] += 1
+            if self.uses[kid] == self.user_start[kid + 1] - self.user_start[kid]:
+                if not self.negative:
+                    self.exact[kid] = None
 
     cdef void settle_integers(self):
         cdef int i, c, node
-        cdef list queue = [], order = []
+        cdef list queue = []
         self.to_integers()
+        self.uses.assign(self.classes, 0)
         for node in range(self.nodes):
             if self.pending[node].waiting == 0:
                 self.offer_exactly(node, queue)
@@ -195,16 +207,13 @@ cdef class Trees:
             if self.settled[c]:
                 continue
             self.settled[c] = True
-            order.append(c)
             for i in range(self.user_start[c], self.user_start[c + 1]):
                 node = self.users[i]
                 self.pending[node].waiting -= 1
                 if self.pending[node].waiting == 0:
                     self.offer_exactly(node, queue)
-        if self.negative:
-            self.correct()
 
-    cdef void correct(self):
+    cdef void correct(self, const int[::1] scc):
         """With negative costs a class may settle too early: relax nodes until none is cheaper.
 
         A switch that would close a cycle shows that trees get cheaper without end. It is
@@ -214,10 +223,11 @@ cdef class Trees:
         cdef vector[int] visited = vector[int](self.classes, 0)
         cdef vector[int] rounds = vector[int](self.nodes, 0)
         cdef vector[char] queued = vector[char](self.nodes, True)
-        cdef int visit = 0
-        queue = deque(range(self.nodes))
+        cdef int user, visit = 0
+        # Components bottom-up, so that outside of cycles each node is relaxed only once.
+        queue = sorted([(scc[self.owner[node]], 0, node) for node in range(self.nodes)])
         while queue:
-            node = queue.popleft()
+            node = heappop(queue)[2]
             queued[node] = False
             c = self.owner[node]
             if self.pending[node].waiting or rounds[node] > self.classes:
@@ -227,17 +237,18 @@ cdef class Trees:
             if cost > self.exact[c] or (cost == self.exact[c] and node != self.prefer[c]):
                 continue
             visit += 1
-            if node != self.choice[c] and self.leads_to(node, c, visited, visit):
+            if node != self.choice[c] and self.leads_to(node, c, &scc[0], visited, visit):
                 continue
             self.choice[c] = node
             if cost < self.exact[c]:
                 self.exact[c] = cost
                 for i in range(self.user_start[c], self.user_start[c + 1]):
-                    if not queued[self.users[i]]:
-                        queued[self.users[i]] = True
-                        queue.append(self.users[i])
+                    user = self.users[i]
+                    if not queued[user]:
+                        queued[user] = True
+                        heappush(queue, (scc[self.owner[user]], visit, user))
 
-    cdef bint leads_to(self, int node, int target, vector[int]& visited, int visit):
+    cdef bint leads_to(self, int node, int target, const int* scc, vector[int]& visited, int visit):
         cdef vector[int] todo = vector[int](1, node)
         cdef int i, kid
         while not todo.empty():
@@ -247,7 +258,7 @@ cdef class Trees:
                 kid = self.kids[i]
                 if kid == target:
                     return True
-                if visited[kid] != visit:
+                if visited[kid] != visit and scc[kid] == scc[target]:
                     visited[kid] = visit
                     todo.push_back(self.choice[kid])
         return False
