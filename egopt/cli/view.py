@@ -20,6 +20,7 @@ from egopt.options import Options
 from egopt.pipeline import limits_of
 from egopt.report import Report
 from egopt.view.page import page_of_egraph
+from egopt.worker import limit_memory
 
 _EGRAPHS = (".json", ".json.gz", ".egg")
 _EXACT_SECONDS = 10.0
@@ -57,7 +58,10 @@ def command(
     if source.is_dir():
         raise EgoptError(f"{source}: it is a folder, and a page shows one file")
     if source.name.lower().endswith(_EGRAPHS):
-        report = _view_egraph(source, out, options, flags, roots, ignore_missing_roots)
+        try:
+            report = _view_egraph(source, out, options, flags, roots, ignore_missing_roots)
+        except MemoryError:
+            raise EgoptError(f"{source}: its page does not fit in the memory limit") from None
     elif source.suffix.lower() not in formats.FORMATS:
         endings = ", ".join([*formats.FORMATS, *_EGRAPHS])
         raise EgoptError(f"{source}: its name must end in one of {endings}")
@@ -86,12 +90,14 @@ def _view_egraph(
             egraph = egraph.with_roots(roots) if roots else egraph
         else:
             refuse_program_flags(source, options)
+            if options.memory_limit is not None:
+                limit_memory(options.memory_limit)
             egraph = EGraph.load(
                 source, roots=roots or None, ignore_missing_roots=ignore_missing_roots
             )
             report = Report(enodes=egraph.node_count, eclasses=egraph.class_count)
             report.warnings += egraph.notes
-        egraph = egraph.with_costs(options.costs) if options.costs else egraph
+            egraph = egraph.with_costs(options.costs)
         seconds = _EXACT_SECONDS if options.extractor == "exact" else None
         if limits.deadline is not None:
             seconds = max(limits.seconds_left() / 2, 0.01)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from numbers import Real
 from typing import Any
 
@@ -91,12 +92,10 @@ def _no_such_op(vocabulary: ir.Language) -> str:
     return f"but the ops are {', '.join(vocabulary.ops)}"
 
 
-def _price(op: str, given: object) -> float:
-    if isinstance(given, Real) and given == float("inf"):
-        return float("inf")
-    if not isinstance(given, Real) or not abs(given) <= MAX_COST:
-        raise EgoptError(f"the cost of {op} is {given!r}, but must be a number or infinity")
-    return float(given)
+def _price(op: str, given: Any) -> float:
+    if isinstance(given, Real) and (given == inf or abs(float(given)) <= MAX_COST):
+        return float(given)
+    raise EgoptError(f"the cost of {op} is {given!r}, but must be a number or infinity")
 
 
 def _require_fit(node: Node, vocabulary: ir.Language, where: str) -> None:

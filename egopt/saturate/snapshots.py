@@ -12,6 +12,7 @@ import orjson
 
 from egopt.egraph import EGraph
 from egopt.errors import EgoptError
+from egopt.saturate.bindings import load_bindings
 
 _COST_TABLE = "cost_table_"
 # A value of another built-in sort is a container, which costs only what its elements cost.
@@ -25,9 +26,7 @@ def snapshot(
     names: Mapping[str, str] | None = None,
 ) -> EGraph:
     """`extractable` has every constructor. Without `roots`, the global variables are the roots."""
-    for root in roots:
-        egglog.eval_expr(root)
-    document = orjson.loads(egglog.serialize(list(roots)).to_json())
+    document = _serialized(egglog, roots)
     nodes: dict[str, dict[str, Any]] = document["nodes"]
     classes: dict[str, dict[str, str]] = document["class_data"]
     terms: list[str] = []
@@ -53,8 +52,7 @@ def snapshot(
         barred = nodes[name]["subsumed"] or not extractable[op]
         kept[name] = names.get(op, op) if names else op, cost, barred
     index = {eclass: at for at, eclass in enumerate({nodes[name]["eclass"]: 0 for name in terms})}
-    # A computed primitive that no table holds, such as (+ 1 2), has no node and is no root.
-    tops = [root for root in document["root_eclasses"] if root in index or root in values] or [
+    tops = document["root_eclasses"] or [
         eclass
         for eclass in index
         if any(not name.startswith(("@", "$__")) for name in _variables(classes.get(eclass, {})))
@@ -89,6 +87,27 @@ def snapshot(
         class_data={at: classes[eclass] for eclass, at in index.items() if eclass in classes},
         subsumed=[barred for _, _, barred in kept.values()],
     )
+
+
+def _serialized(egglog: Any, roots: Sequence[Any]) -> Any:
+    sorts = [egglog.eval_expr(root)[0] for root in roots]
+    document = orjson.loads(egglog.serialize(list(roots)).to_json())
+    if all(root in document["class_data"] for root in document["root_eclasses"]):
+        return document
+    # A root such as (vec-of a b) has a node only while some table holds it.
+    bindings = load_bindings()
+    span = bindings.RustSpan("egopt", 0, 0)
+    egglog.run_program(bindings.Push(1))
+    try:
+        for at, (sort, root) in enumerate(zip(sorts, roots)):
+            name = f"egopt-root-{at}"
+            egglog.run_program(
+                bindings.FunctionCommand(span, name, bindings.Schema([], sort), None),
+                bindings.ActionCommand(bindings.Set(span, name, [], root)),
+            )
+        return orjson.loads(egglog.serialize(list(roots)).to_json())
+    finally:
+        egglog.run_program(bindings.Pop(span, 1))
 
 
 def _variables(class_data: Mapping[str, str]) -> list[str]:

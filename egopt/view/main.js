@@ -122,7 +122,8 @@ function start() {
     redraw(0);
   };
   for (const { name, op } of data.scenes) {
-    byId("scenes").append(h("option", "", `${shorten(name, 80)} (${counted(op.length, "e-node")})`));
+    const size = counted(op.length, "e-node");
+    byId("scenes").append(h("option", "", `${shorten(name, 80)} (${size})`));
   }
   byId("scenes").hidden = data.scenes.length < 2;
   if (!data.scenes[0].start) {

@@ -103,7 +103,10 @@ class Model {
     const home = this.eclass[node];
     const picks = this.picksWithout(home);
     if (this.childrenOf(node).some((child) => picks[child] < 0)) return { barred: "forms a cycle" };
-    const choose = (eclass) => (eclass === home ? node : Math.max(this.pick[eclass], picks[eclass]));
+    const choose = (eclass) => {
+      if (eclass === home) return node;
+      return this.after.has(eclass) ? this.pick[eclass] : picks[eclass];
+    };
     const total = this.costOf(this.reach([...this.roots, home], choose), choose);
     const change = total - this.total;
     return { change: Math.abs(change) <= 1e-12 * Math.abs(total) ? 0 : change };

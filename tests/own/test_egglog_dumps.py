@@ -39,6 +39,8 @@ PROGRAMS = {
     "containers": """
         (datatype* (T (Leaf f64) (Node Ts)) (sort Ts (Vec T)))
         (extract (Node (vec-of (Leaf 1.5) (Node (vec-empty)) (Leaf 1.5))))""",
+    "roots that are no terms": MATH
+    + "(sort Terms (Vec Math)) (run 1) (extract (vec-of $e (Num 2))) (extract (+ 40 2))",
     "scopes": MATH
     + """(push) (let $gone (Num 7)) (run 1) (extract $gone) (pop)
     (push) (let $f (Next $e)) (run 1) (extract $f) (pop)""",
@@ -75,8 +77,8 @@ def test_the_cheapest_trees_cost_what_egglog_says(dump, name):
     assert not {"best", "seen", "size"} & set(egraph.ops)
 
 
-def test_without_an_extracted_term_the_globals_are_the_roots(dump):
-    egraph, _ = dump(MATH + "(Next (Num 9)) (run 1) (extract (+ 40 2))")
+def test_without_an_extract_the_globals_are_the_roots(dump):
+    egraph, _ = dump(MATH + "(Next (Num 9)) (run 1)")
     assert egopt.extract(egraph).terms().splitlines()[-1].endswith("= (Add %1 %1)")
     assert len(egraph.roots) == 1
 

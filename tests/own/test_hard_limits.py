@@ -1,4 +1,4 @@
-"""Limits against rules that never saturate. scripts/bench_limits.py measures how closely they hold."""
+"""Limits against rules that never saturate. scripts/bench_limits.py times them."""
 
 import signal
 import subprocess
