@@ -26,7 +26,7 @@ class Prices:
 
 
 PRICES = {
-    "cpu": Prices(node=4000, byte=0.025, step=0.1, stored_byte=2),
+    "cpu": Prices(node=3000, byte=0.012, step=0.05, stored_byte=2),
     "gpu": Prices(node=8000, byte=0.001, step=0.0004, stored_byte=2),
 }
 

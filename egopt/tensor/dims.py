@@ -45,7 +45,7 @@ Monomial = tuple[Atom, ...]
 class Poly:
     """A polynomial that is not a constant. Its terms are sorted, the highest first."""
 
-    __slots__ = ("terms", "text")
+    __slots__ = ("terms", "text", "typical")
 
     def __init__(self, terms: list[tuple[Monomial, int]]) -> None:
         self.terms = terms
@@ -55,6 +55,7 @@ class Poly:
         ).replace("+-", "-")
         if len(self.text) > _LONGEST_TEXT:
             raise TooComplex
+        self.typical = 0.0  # Computed when it is first asked for.
 
     def __repr__(self) -> str:
         return self.text
@@ -153,7 +154,9 @@ def complexity(dim: Dim) -> tuple[int, int]:
 def typical(dim: Dim) -> float:
     if not isinstance(dim, Poly):
         return dim
-    return max(1.0, sum(k * prod(atom.typical for atom in atoms) for atoms, k in dim.terms))
+    if not dim.typical:
+        dim.typical = max(1.0, sum(k * prod(a.typical for a in atoms) for atoms, k in dim.terms))
+    return dim.typical
 
 
 def bounds(dim: Dim) -> tuple[float, float]:

@@ -179,14 +179,29 @@ def gather_spans(indices: Tensor, x: Tensor, axis: int) -> Spans | None:
 
 
 @function()
-def enumerates(x: Tensor, rows: Tensor, columns: Tensor) -> bool:
-    """The pairs of `rows` and `columns` name each place of the first two axes of `x`, in order."""
+def enumerated(x: Tensor, rows: Tensor, columns: Tensor) -> Spans | None:
+    """The corner of the first two axes of `x` whose places these pairs name, in order."""
     first, second = ramp_of(rows, rows.rank), ramp_of(columns, rows.rank)
     if not first or not second or first.offset != 0 or second.offset != 0:
-        return False
+        return None
     axes = [row for row in zip(rows.dims, first.strides, second.strides) if row[0] != 1]
-    wanted = [row for row in [(x.dims[0], 1, 0), (x.dims[1], 0, 1)] if row[0] != 1]
-    return axes == wanted and keeps_strides(columns, rows.dims)
+    counts: dict[tuple[Dim, Dim], Dim] = {(down, across): n for n, down, across in axes}
+    in_order = [row[1:] for row in axes] == [step for step in ((1, 0), (0, 1)) if step in counts]
+    corner = [(0, counts.get(step, 1), 1) for step in ((1, 0), (0, 1))]
+    outside = any(dims.at_least(span[1] - 1, extent) for span, extent in zip(corner, x.dims))
+    if not in_order or outside or not keeps_strides(columns, rows.dims):
+        return None
+    return (*corner, *whole(x.dims[2:]))
+
+
+@function()
+def window_before_view(x: Tensor, view: Shape, spans: Spans) -> Spans | None:
+    """The same window of `x`, if the view only adds and drops unit axes."""
+    kept = [(dim, span) for dim, span in zip(view, spans) if span != (0, 1, 1) or dim != 1]
+    if [dim for dim, _ in kept] != [dim for dim in x.dims if dim != 1]:
+        return None
+    rest = iter(kept)
+    return tuple((0, 1, 1) if dim == 1 else next(rest)[1] for dim in x.dims)
 
 
 @function()

@@ -120,12 +120,12 @@ def _gelu_gate(x: Array, approximate: str) -> Any:
 
 
 for _name, _function, _attrs, _work in (
-    ("Exp", np.exp, "", 6),
+    ("Exp", np.exp, "", 2),
     ("Log", np.log, "", 10),
     ("Sin", np.sin, "", 10),
     ("Cos", np.cos, "", 10),
     ("Tanh", np.tanh, "", 4),
-    ("Erf", _erf, "", 8),
+    ("Erf", _erf, "", 6),
     ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), "", 4),
     ("Softplus", lambda x: np.logaddexp(x, 0), "", 30),
     ("Mish", lambda x: x * np.tanh(np.logaddexp(x, 0)), "", 35),
@@ -134,7 +134,7 @@ for _name, _function, _attrs, _work in (
     ("Elu", lambda x, alpha: np.where(x < 0, np.expm1(x) * alpha, x), "alpha", 8),
     ("HardSigmoid", lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1), "alpha beta", 2),
     ("HardSwish", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), "", 3),
-    ("Gelu", lambda x, approximate: x * _gelu_gate(x, approximate) / 2, "approximate", 9),
+    ("Gelu", lambda x, approximate: x * _gelu_gate(x, approximate) / 2, "approximate", 7),
 ):
     _unary(_name, _in_float64(_function), _attrs, work=_work, partial=_is_integer)
 
@@ -155,11 +155,15 @@ _unary("Scale", _in_float64(operator.mul), "factor", families=(), abstract=True)
 
 def _raise_lowest(x: Array) -> Array:
     lowest = x.dtype.type(float_info(x.dtype).min)
+    if x.itemsize < 4 and (x == lowest).any():
+        raise ValueError("what a row of these gives depends on the precision that a kernel adds in")
     return np.where(x == lowest, np.nextafter(lowest, x.dtype.type(0)), x)
 
 
 # An attention mask whose lowest finite value is moved one step toward zero.
-_unary("RaiseLowest", _raise_lowest, families=(), abstract=True)
+_unary(
+    "RaiseLowest", _raise_lowest, partial=lambda x: x.type.itemsize < 4, families=(), abstract=True
+)
 
 
 def _cast(x: Array, to: DType) -> Array:
@@ -305,7 +309,7 @@ _binary(
 )
 _binary("Div", _div, exact=True, partial=_is_integer, symbolic=_symbolic_div)
 _binary("Mod", _mod, "fmod", partial=_is_integer, symbolic=_symbolic_mod, work=20)
-_binary("Pow", _pow, partial=_is_integer, work=lambda x, y: 1 if y.fill in (2, 3) else 40)
+_binary("Pow", _pow, partial=_is_integer, work=lambda x, y: 1 if y.fill in (2, 3) else 70)
 # Which zero these give for 0.0 and -0.0 may depend on the order, so they are not commutative.
 _binary("Max", np.maximum, symbolic=dims.maximum, ranges=_highest)
 _binary("Min", np.minimum, symbolic=dims.minimum, ranges=_lowest)
@@ -344,7 +348,7 @@ define(
     elementwise=True,
     symbolic=lambda c, a, b: a if c == 1 or a == b else b if c == 0 else None,
     ranges=lambda c, a, b: (min(a[0], b[0]), max(a[1], b[1])),
-    work=8,
+    work=16,
 )(pointwise)
 
 

@@ -18,7 +18,7 @@ def _gatherer(name: str, attrs: str, evaluate: Any, **more: Any) -> Any:
 
 def _gather_work(x: Tensor, indices: Tensor, axis: int) -> float:
     """Each index starts one copy, of all that lies behind the axis."""
-    return 40 / max(Tensor(shape=x.dims[x.axis(axis) + 1 :]).typical_size(), 1)
+    return 60 / max(Tensor(shape=x.dims[x.axis(axis) + 1 :]).typical_size(), 1)
 
 
 @_gatherer("Gather", "axis", lambda x, indices, axis: np.take(x, indices, axis), work=_gather_work)

@@ -13,7 +13,7 @@ from egopt.tensor.ops.elementwise import broadcast_shapes
 from egopt.tensor.ops.table import define
 
 # Tuned kernels do a multiply-add in this share of the time of one elementwise step.
-MULTIPLY_ADD = 0.25
+MULTIPLY_ADD = 0.2
 
 
 def _widened(x: Array) -> Array:
@@ -121,7 +121,7 @@ def scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
 
 def _attention_work(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, _: float, *heads: int) -> float:
     width = max(dims.typical(q.dims[-1]) / (heads[0] or 1), 1)
-    passes = 6 + (mask is not ABSENT)
+    passes = 3 + (mask is not ABSENT)
     return dims.typical(k.dims[-2]) * (2 * MULTIPLY_ADD + passes / width)
 
 

@@ -87,13 +87,13 @@ def _cumsum(x: Array, axis: Array, exclusive: int, reverse: int) -> Any:
 
 
 define("CumSum", 2, "exclusive reverse", evaluate=_cumsum, partial=always, work=4)(same_shape)
-define("Softmax", 1, "axis", work=6)(same_shape)
+define("Softmax", 1, "axis", work=3)(same_shape)
 # Softmax over all axes from `axis` on.
-define("FlatSoftmax", 1, "axis", work=6)(same_shape)
-define("LogSoftmax", 1, "axis", work=6)(same_shape)
+define("FlatSoftmax", 1, "axis", work=3)(same_shape)
+define("LogSoftmax", 1, "axis", work=3)(same_shape)
 define("BatchNormalization", 5, "epsilon", work=2)(same_shape)
-define("LayerNormalization", 3, "axis epsilon", work=5)(same_shape)
-define("RMSNormalization", 2, "axis epsilon", result=1, work=4)(same_shape)
+define("LayerNormalization", 3, "axis epsilon", work=6)(same_shape)
+define("RMSNormalization", 2, "axis epsilon", result=1, work=3)(same_shape)
 
 
 # The mean over all axes from `axis` on, which is negative. They stay, as unit axes.
