@@ -25,7 +25,7 @@ function widthOf(text, font) {
 
 // "Transpose[(1, 0)]" is drawn as its name above its attributes.
 function splitLabel(label) {
-  const parts = /^([^[\]]+)\[(.*)\]$/s.exec(label);
+  const parts = /^([^[(]+)\[(.*)\]$/s.exec(label) ?? /^(\w+)\((.*)\)$/s.exec(label);
   return parts ? [parts[1], parts[2]] : [label, ""];
 }
 
@@ -138,7 +138,7 @@ class Drawing {
     const note = (text, x, y, anchor) =>
       group.append(svg("text", { class: "note", x, y, "text-anchor": anchor }, text));
     if (box.more) note(box.more, width / 2 - PAD, 4, "end");
-    if (model.isRoot.has(eclass)) note("root", 0, HALF + 13, "middle");
+    if (model.isRoot.has(eclass)) note("root", 7, HALF + 12, "start");
     return group;
   }
 

@@ -141,16 +141,24 @@ class Model {
     const offer = (eclass, distance) => (queues[distance] ??= []).push(eclass);
     const stepOf = (node) => (mode === "all" ? STEPS[this.role(node)] : 2);
     const perClass = Math.max(2, Math.round(budget / 11));
+    // Where room is short, only the focus shows what neither the input nor the output has.
+    const isCrowded = mode === "all" && budget < Math.min(this.ids.length, 40);
+    const drawnOf = (eclass) => {
+      const all = this.visible(eclass, mode);
+      if (eclass === focus) return all.slice(0, perClass + 2);
+      const matters = (node, at) => !isCrowded || at === 0 || this.role(node) !== "other";
+      return all.slice(0, perClass).filter(matters);
+    };
     for (let distance = 0; distance < queues.length; distance++) {
       for (const eclass of queues[distance] ?? []) {
         if (shown.size >= budget) return shown;
         if (shown.has(eclass)) continue;
         const all = this.visible(eclass, mode);
-        const nodes = all.slice(0, eclass === focus ? perClass + 3 : perClass);
+        const nodes = drawnOf(eclass);
         if (all.includes(marked) && !nodes.includes(marked)) nodes.push(marked);
         shown.set(eclass, nodes);
         for (const node of nodes) {
-          const step = Math.min(stepOf(node), eclass === focus ? 5 : Infinity);
+          const step = Math.min(stepOf(node), eclass === focus ? 7 : Infinity);
           for (const child of this.childrenOf(node)) offer(child, distance + step);
         }
         // A shared leaf has users everywhere, which say little about the focus.
@@ -159,7 +167,7 @@ class Model {
         for (const node of this.users[eclass].sort(this.order)) {
           const user = this.eclass[node];
           if (!this.holds(user, mode) || shown.has(user)) continue;
-          if (!this.visible(user, mode).slice(0, perClass).includes(node)) continue;
+          if (!drawnOf(user).includes(node)) continue;
           offer(user, distance + stepOf(node) + (eclass === focus ? 0 : isLeaf ? 16 : 7) + rank);
           if (++rank > budget / 4) break;
         }
