@@ -51,6 +51,8 @@ class Options:
         for name in ("bind", "input_shape", "costs"):
             if not isinstance(getattr(self, name), Mapping):
                 raise EgoptError(f"{name} takes a dict, not {getattr(self, name)!r}")
+        if self.check is None:
+            object.__setattr__(self, "check", False)
         for assumption in self.assume:
             _require_choice("assume", assumption, ASSUMPTIONS)
         page = self.zero_page

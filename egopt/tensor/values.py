@@ -108,8 +108,11 @@ def _evaluate(
     op: TensorOp, attrs: Attrs, dtype: DType, shape: tuple[int, ...], arrays: list[Array | None]
 ) -> Array:
     assert op.evaluate
-    with np.errstate(all="ignore"):
-        result = np.asarray(op.apply(op.evaluate, arrays, attrs)).astype(dtype, copy=False)
+    try:
+        with np.errstate(all="ignore"):
+            result = np.asarray(op.apply(op.evaluate, arrays, attrs)).astype(dtype, copy=False)
+    except TypeError as error:  # NumPy's word for a shape or an index of the wrong rank.
+        raise ValueError(f"{op.name} cannot take these operands") from error
     if result.shape != shape:
         raise ValueError(f"{op.name} gives the shape {result.shape}, not {shape}")
     return result

@@ -166,6 +166,11 @@ def test_a_malformed_node_passes_through(body):
     )
 
 
+def test_a_shape_of_the_wrong_rank_does_not_stop_folding():
+    proto = vector("a = Reshape(w, s)  b = Identity(x)  y = Add(b, a)", w=noise(8), s=[[2], [4]])
+    assert ops(egopt.optimize(proto).output) in (["Reshape", "Add"], ["Add"])
+
+
 def test_mixed_types_are_not_blamed_on_a_rule(tmp_path):
     (tmp_path / "r.egg").write_text('(rewrite (Add a b) b :name "second" :ruleset own-exact)')
     proto = vector("y = Add(x, w)", w=np.ones((2, 4), np.int32))

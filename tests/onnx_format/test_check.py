@@ -75,9 +75,9 @@ def test_both_ways_of_a_flag_are_tried():
 @pytest.mark.parametrize("total", ["total", '"past + seq"', '"past + 1"'])
 def test_a_decoder_gets_ids_a_mask_and_a_cache_that_fit(total):
     signature = f"""(int64[batch,seq] input_ids, int64[batch,seq] position_ids,
-        int64[batch,{total}] attention_mask, float[batch,past,4] past_key) => (float[?,?,4] y)"""
+        int64[batch,{total}] attention_mask, float[batch,past,4] key0) => (float[?,?,4] y)"""
     body = """words = Gather(table, input_ids)  places = Gather(table, position_ids)
-        new = Add(words, places)  keys = Concat <axis = 1> (past_key, new)
+        new = Add(words, places)  keys = Concat <axis = 1> (key0, new)
         weights = Cast <to = 1> (attention_mask)  column = Unsqueeze(weights, last)
         y = Mul(keys, column)"""
     weights = {"table": noise(9, 4), "last": [-1]}

@@ -52,7 +52,8 @@ def test_an_output_that_is_an_input_and_overloads():
     proto = calling(
         "a = local.F:same(x)  y = local.F:negated(a)",
         """<domain: "local", overload: "same", opset_import: ["" : 18]> F (p) => (p) {}
-        <domain: "local", overload: "negated", opset_import: ["" : 18]> F (p) => (q) {q = Neg(p)}""",
+        <domain: "local", overload: "negated", opset_import: ["" : 18]>
+        F (p) => (q) { q = Neg(p) }""",
     )
     assert ops(optimized(proto)) == ["Neg"]
 
@@ -97,8 +98,9 @@ def test_functions_in_a_model_file_or_a_protobuf(tmp_path):
 
 
 def test_an_op_with_no_lowering_stays(library):
-    result = optimized(calling("a = custom.Other(x)  y = custom.Center(a)"), lower=library)
-    assert ops(result) == ["Other", "ReduceMean", "Sub"]
+    result = egopt.optimize(calling("a = custom.Other(x)  y = custom.Center(a)"), lower=library)
+    assert ops(result.output) == ["Other", "ReduceMean", "Sub"]
+    assert result.report["declined"] == {"custom.Other has no lowering": 1}
 
 
 def test_lowering_reaches_functions_that_are_kept(library):

@@ -133,7 +133,7 @@ def test_names_metadata_functions_and_other_domains_move_along():
     proto.graph.node[0].doc_string = "a note"
     proto.metadata_props.add(key="author", value="someone")
     result = optimized(proto, opset=20, skip="inline-functions")
-    assert [(node.name, node.doc_string) for node in result.graph.node][0] == ("mean", "a note")
+    assert (result.graph.node[0].name, result.graph.node[0].doc_string) == ("mean", "a note")
     assert result.metadata_props == proto.metadata_props
     assert {o.domain: o.version for o in result.opset_import} == {"": 20, "local": 1, "custom": 1}
     (function,) = result.functions

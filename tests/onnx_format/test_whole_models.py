@@ -96,7 +96,9 @@ def test_optional_inputs_and_outputs():
 def test_outputs_that_are_inputs_constants_or_each_other():
     proto = model(
         """(float[3,4] x) => (float[3,4] x, float[3,4] a, float[3,4] b, float[3,4] c, float k,
-            float m) <float k = {2}> { a = Identity(x)  b = Relu(x)  c = Relu(a)  m = Identity(k) }"""
+            float m) <float k = {2}> {
+            a = Identity(x)  b = Relu(x)  c = Relu(a)  m = Identity(k)
+        }"""
     )
     result = optimized(proto, X)
     assert result.graph.output == proto.graph.output
@@ -237,6 +239,19 @@ def test_ir_version_3_rises_only_for_new_constants():
         optimized(model(f"(float[3,4] x) => (float[3,4] y) {{ {body} }}", 8, ir=3), X).ir_version
         == 4
     )
+
+
+def test_bodies_that_are_optimized_together_share_no_values():
+    """Each has an input of the same name, as its first node."""
+    proto = model(
+        """(float[3,4] x, bool c) => (float[3,4] y) {
+            k = Tanh(w)
+            y = If(c) <then_branch = t () => (float[3,4] a) { a = MatMul(x, w) },
+                       else_branch = e () => (float[3,4] b) { n = Neg(k)  b = MatMul(x, n) }>
+        }""",
+        w=noise(4, 4),
+    )
+    assert ops(optimized(proto, *({**X, "c": np.array(c)} for c in (True, False))))[-1] == "If"
 
 
 def test_nodes_out_of_order_are_sorted():

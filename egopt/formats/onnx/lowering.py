@@ -17,7 +17,14 @@ from egopt.files import read_text
 from egopt.formats.onnx import reading, saving
 from egopt.formats.onnx.calls import body_for
 from egopt.formats.onnx.editing import Editor, copied, keep_only, rewrite_nodes
-from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, all_nodes, describe, nested_nodes
+from egopt.formats.onnx.model import (
+    STANDARD_DOMAINS,
+    Model,
+    all_nodes,
+    describe,
+    nested_nodes,
+    op_name,
+)
 from egopt.formats.onnx.recording import Declined, Lowering, recorded
 from egopt.formats.onnx.upgrading import schema_of
 from egopt.report import Report
@@ -123,6 +130,14 @@ def expanded(given: Model, definitions: Mapping[Key, Definition], report: Report
     report.declined.update(sweep.declined)
     _drop_unused(model.proto, definitions)
     return model
+
+
+def undefined(model: Model, definitions: Mapping[Key, Definition]) -> Iterator[str]:
+    """The custom ops that neither these definitions nor the model's own spell out."""
+    known = definitions.keys() | own_functions(model).keys()
+    for node in all_nodes(model.proto):
+        if node.domain not in (*STANDARD_DOMAINS, "ai.onnx.ml") and _key_of(node) not in known:
+            yield op_name(node)
 
 
 def _require_finite(model: Model, definitions: Mapping[Key, Definition]) -> None:

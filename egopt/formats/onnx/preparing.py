@@ -38,6 +38,7 @@ def spelled_out(model: Model, options: Options, report: Report) -> Model:
         model = upgraded_model(model, options.opset, report)
     if given:
         model = lowering.expanded(model, own | given, report)
+        report.declined.update(f"{op} has no lowering" for op in lowering.undefined(model, given))
     return model
 
 

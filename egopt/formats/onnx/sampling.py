@@ -113,7 +113,7 @@ def _extents(inputs: list[ValueInfoProto], sizes: _Sizes) -> dict[str, int]:
             extents[name] = sizes.batch
         elif all("mask" in owner.lower() for owner, _ in uses):
             masks.append(name)
-        elif all(_PAST.search(owner) for owner, _ in uses):
+        elif _PAST.search(name) or all(_PAST.search(owner) for owner, _ in uses):
             extents[name] = sizes.past
             pasts.append(name)
         else:
