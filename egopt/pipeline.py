@@ -72,12 +72,32 @@ class Pipeline:
         rules = [rule for rule in self.rules(language) if rule.ruleset not in without]
         with self.report.phase("analyze"):
             terms = [Terms.of(graph, semantics) for graph, semantics in graphs]
+        outcomes = self._round(terms, rules, language)
+        self.report.cost_before += sum(outcome.priced.input_cost for outcome in outcomes)
+        for at, outcome in enumerate(outcomes):
+            while language.restarts and self._is_worth_a_restart(outcome):
+                again = Terms.of(outcome.best.graph, outcome.priced.terms.semantics)
+                again.ancestry = outcome.best.origins, outcome.best.equals
+                outcome = outcomes[at] = self._round([again], rules, language)[0]
+            self._record(outcome)
+        return outcomes
+
+    def _round(
+        self, terms: list[Terms[F]], rules: list[Rule], language: Language
+    ) -> list[Outcome[F]]:
         with self.report.phase("saturate"):
             runs = saturate(terms, rules, language, self.limits)
-        outcomes = [self.choose(run.terms, run.stop_reason or "saturated") for run in runs]
-        for run, outcome in zip(runs, outcomes):
-            self._record(run, outcome)
-        return outcomes
+        for run in runs:
+            self._record_run(run)
+        return [self.choose(run.terms, run.stop_reason or "saturated") for run in runs]
+
+    def _is_worth_a_restart(self, outcome: Outcome[F]) -> bool:
+        """A long chain fills the e-graph with its partial results; its best graph starts afresh.
+
+        That graph must be a good deal smaller, so all rounds take a bounded multiple of the first.
+        """
+        is_full = outcome.stop_reason == "node-limit" and self.options.node_limit is None
+        return is_full and 4 * len(outcome.best.graph.nodes) <= 3 * len(outcome.priced.terms.inputs)
 
     def choose(self, terms: Terms[F], stop_reason: str) -> Outcome[F]:
         """Extract at today's prices, starting from the input."""
@@ -114,16 +134,18 @@ class Pipeline:
             return _EXACT_SECONDS if self.options.extractor == "exact" else None
         return max(self.limits.seconds_left(), 0.01)
 
-    def _record(self, run: Run[F], outcome: Outcome[F]) -> None:
+    def _record_run(self, run: Run[F]) -> None:
         report = self.report
-        report.stopped(outcome.stop_reason)
         if run.slow_rule is not None:
             report.warn(f'a limit cut short a search, most of it for the rule "{run.slow_rule}"')
         report.iterations = max(report.iterations, run.iterations)
-        report.enodes += len(outcome.priced.enodes)
-        report.eclasses += len(outcome.priced.eclasses)
-        report.cost_before += outcome.priced.input_cost
-        report.cost_after += outcome.cost
         report.matches.update(run.matches)
         report.growth.update(filter(None, run.terms.makers))
+
+    def _record(self, outcome: Outcome[F]) -> None:
+        report = self.report
+        report.stopped(outcome.stop_reason)
+        report.enodes += len(outcome.priced.enodes)
+        report.eclasses += len(outcome.priced.eclasses)
+        report.cost_after += outcome.cost
         report.declined.update(outcome.priced.declined)

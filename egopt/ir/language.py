@@ -54,6 +54,8 @@ class Language:
     builtins: Mapping[str, str] = field(default_factory=dict)
     # Rulesets that run after the others have stopped, since no other rule needs what they make.
     closing: tuple[str, ...] = ()
+    # Whether a graph whose e-graph filled up may be saturated again, from its best form so far.
+    restarts: bool = False
 
 
 class Conflict(Exception):

@@ -112,6 +112,8 @@ class Priced(Generic[F]):
             rebuilt.facts.append(terms.facts[eclass])
             rebuilt.origins.append(self._origins.get(chosen[eclass], -1))
             rebuilt.equals.append(first_inputs.get(eclass, -1))
+        for own, earlier in zip((rebuilt.origins, rebuilt.equals), terms.ancestry or ()):
+            own[:] = [earlier[at] if at >= 0 else -1 for at in own]
         rebuilt.graph.roots = [values[root] for root in roots]
         return rebuilt
 

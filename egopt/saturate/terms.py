@@ -28,6 +28,8 @@ class Terms(Generic[F]):
         # For each node of the input, its e-node, or -1 if it is dead code.
         self.inputs: list[int] = []
         self.roots: list[int] = []
+        # If the input is the best graph of an earlier round: that round's origins and equals.
+        self.ancestry: tuple[list[int], list[int]] | None = None
         # Since the search last caught up: unions made, and e-classes whose facts grew.
         self.unions: list[tuple[int, int]] = []
         self.improved: list[int] = []

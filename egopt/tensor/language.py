@@ -11,6 +11,7 @@ TENSOR = Language(
     rule_folders=("tensor", "fusion"),
     default_math="rounding",
     closing=("spelling", "extents", "gemm"),
+    restarts=True,
     builtins={
         FOLDING: "An op of constants is a constant.",
         "constant-if": "An If whose condition is known is the branch that it takes.",
