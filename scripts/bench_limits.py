@@ -72,7 +72,7 @@ def main():
         for case in CASES:
             seconds, peak, printed = measure(name, case)
             report = json.loads(printed)
-            rule = next(iter(report["growth"] or report["matches"]))
+            rule = next(iter(report["growth"] or report["matches"]), "no rule fired")
             print(f"egopt {case}\n  {seconds:.1f} s, {peak} MiB, {report['stop_reason']}, {rule}")
         for case in INTERRUPTED:
             seconds, peak, _ = measure(name, case, INTERRUPT_AFTER)

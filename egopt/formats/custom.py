@@ -114,6 +114,11 @@ def _require_fit(node: Node, vocabulary: ir.Language, where: str) -> None:
         raise EgoptError(f"{where} has an attribute that is not hashable: {node.attrs}") from None
 
 
+def _contradict(known: Any, other: Any) -> bool:
+    """NaN differs from itself, so facts that print alike agree too."""
+    return other is not None and bool(known != other) and repr(known) != repr(other)
+
+
 class _Semantics(ir.Semantics[Any]):
     """A fact is either unknown or final, so two facts about one value must be equal."""
 
@@ -129,7 +134,7 @@ class _Semantics(ir.Semantics[Any]):
     def join(self, old: Any, new: Any) -> Any:
         if old is None:
             return new
-        if new is not None and old is not new and old != new and repr(old) != repr(new):
+        if _contradict(old, new):
             raise ir.Conflict(f"it makes a value with the fact {old!r} equal to one with {new!r}")
         return old
 
@@ -141,6 +146,8 @@ class _Semantics(ir.Semantics[Any]):
             raise EgoptError(f'fold gave {leaf!r}, where a leaf such as ("Num", 6) or None must be')
         node = Node(leaf[0], tuple(map(exactly, leaf[1:])))
         _require_fit(node, self._language._vocabulary, "the leaf that fold gave")
+        if _contradict(fact, found := self.analyze(node.op, node.attrs, [])):
+            raise EgoptError(f"fold gave {leaf!r} for {fact!r}, but analyze finds {found!r} in it")
         return node
 
     def is_constant(self, fact: Any) -> bool:

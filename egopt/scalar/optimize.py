@@ -46,8 +46,8 @@ def optimize_functions(jobs: Sequence[Job], pipeline: Pipeline) -> None:
     # The engine counts each round's e-graph. What a user pays for is the function: see `record`.
     costs = report.cost_before, report.cost_after
     active = list(jobs)
-    for _ in range(_MOST_ROUNDS):
-        if not active:
+    for done in range(_MOST_ROUNDS):
+        if not active or (done and report.stop_reason in ("time-limit", "memory-limit")):
             break
         with report.phase("split"):
             splits = [_split(job, pipeline) for job in active]

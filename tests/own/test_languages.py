@@ -197,6 +197,7 @@ def _with_roots(roots):
         (lambda: optimized("x", rules=3), "rules are given as text or as the path"),
         (lambda: optimized("x", language=arithmetic(cost=lambda *_: None)), "cost of Var is None"),
         (lambda: optimized(1, language=arithmetic(fold=lambda value: value)), "fold gave 1"),
+        (lambda: optimized(1, language=arithmetic(fold=lambda n: ("Num", n + 1))), "finds 2"),
         (lambda: optimized(1, language=arithmetic(fold=lambda value: ("Add",))), "(Add _ _)"),
     ],
 )
