@@ -4,7 +4,7 @@
 
 Each op runs alone on one thread, at two sizes. Its time is the best of many runs, less that of a
 run that does nothing. A model needs its inputs in a .inputs.npz beside it, and is priced at their
-shapes. Stored bytes and the fixed price of a node are left out: they are there to keep a file small.
+shapes. Stored bytes and the fixed price of a node are left out: they only keep a file small.
 """
 
 import sys

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
-import egopt.rules
 from egopt.errors import EgoptError
 from egopt.files import StrPath, read_text
 from egopt.ir.language import MATH_LEVELS, Language
@@ -71,7 +71,7 @@ def read_rules(path: StrPath) -> list[Rule]:
 
 @cache
 def shipped_rules(folder: str) -> tuple[Rule, ...]:
-    files = sorted(Path(egopt.rules.__file__).with_name(folder).glob("*.egg"))
+    files = sorted(Path(str(import_module("egopt.rules").__file__)).with_name(folder).glob("*.egg"))
     return tuple(
         rule
         for file in files

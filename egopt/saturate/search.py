@@ -127,7 +127,7 @@ class Search:
         def cell(part: str | Literal) -> str:
             return names[part] if isinstance(part, str) else str(self._intern(part.value))
 
-        query = []
+        query: list[str] = []
         for table, result, operands, attrs in pattern.atoms:
             graph = [] if table.arity else [f"graph{len(query)}"]
             cells = " ".join([*graph, *map(cell, (*operands, *attrs))])
@@ -216,7 +216,7 @@ class Search:
         found: dict[int, list[Match]] = defaultdict(list)
         for index, numbers, terms in rows:
             graph = self._graphs[numbers[0] >> _SHIFT]
-            cells = [graph.find(number & _LOW) for number in numbers[:terms]]
+            cells: list[Any] = [graph.find(number & _LOW) for number in numbers[:terms]]
             if len(numbers) > terms:
                 pattern = self._patterns[index]
                 cells += [

@@ -231,7 +231,7 @@ def view_before_perm(x: Tensor, perm: Perm, view: Shape) -> tuple[Shape, Perm] |
     ordered = _ordered(sources, [at for at, dim in enumerate(x.dims) if dim != 1])
     back = _around_units(view, [at for ours, _ in ordered for at in ours])
     forth = inverse(back)
-    return forth and (tuple(view[at] for at in back), forth)
+    return (tuple(view[at] for at in back), forth) if forth else None
 
 
 @function()

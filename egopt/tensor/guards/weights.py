@@ -22,7 +22,7 @@ _SPARE_BITS = 8
 def factor(value: float, x: Tensor) -> float | None:
     """`value` rounded to the type of `x`, if it is fit to scale by: finite, normal and not 0."""
     const = scalar(value, x) if x.type in FLOATS and value and math.isfinite(value) else None
-    return const and float(const.array())
+    return float(const.array()) if const else None
 
 
 @function()
@@ -59,7 +59,7 @@ def can_scale(x: Tensor, by: Tensor | float) -> bool:
     if x.type.itemsize < 4:
         # Weights of 16 bits are close to underflow as they are, so the largest must stay clear.
         return high == 0 or high * least >= float(info.tiny) * 2**_SPARE_BITS
-    return low * min(least, 1) >= float(info.tiny) / 2**_SPARE_BITS
+    return bool(low * min(least, 1) >= float(info.tiny) / 2**_SPARE_BITS)
 
 
 @function()

@@ -1,5 +1,6 @@
 """Ops that move elements by the values of other tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from egopt.tensor.constants import INT64, Array
 from egopt.tensor.facts import Tensor, Unknown
 from egopt.tensor.ops.layout import FIRST
-from egopt.tensor.ops.table import always, define
+from egopt.tensor.ops.table import Typing, always, define
 
 
-def _gatherer(name: str, attrs: str, evaluate: Any, **more: Any) -> Any:
+def _gatherer(name: str, attrs: str, evaluate: Any, **more: Any) -> Callable[[Typing], Typing]:
     return define(
         name, 2, attrs, evaluate=evaluate, exact=True, partial=always, moves=FIRST, **more
     )
@@ -31,7 +32,7 @@ def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def _gather_elements(x: Array, indices: Array, axis: int) -> Any:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     return x[tuple(places)]
 

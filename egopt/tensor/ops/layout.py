@@ -4,7 +4,7 @@ View, Window and Broadcast are what the many reshaping, slicing and expanding op
 their operands are known: the result's layout as an attribute, in symbolic dims.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from egopt.tensor.dims import Dim, Shape
 from egopt.tensor.facts import ABSENT, Ramp, Tensor, Unknown
 from egopt.tensor.ops.elementwise import broadcast_shapes, keeps_strides, ramp_of
 from egopt.tensor.ops.leaves import extents
-from egopt.tensor.ops.table import always, define
+from egopt.tensor.ops.table import Typing, always, define
 
 # For one axis of a Window: the first index, how many are taken, and the step between them.
 Span = tuple[Dim, Dim, int]
@@ -25,7 +25,9 @@ Spans = tuple[Span, ...]
 FIRST = slice(0, 1)
 
 
-def _mover(name: str, arity: int, attrs: str, evaluate: Any, **more: Any) -> Any:
+def _mover(
+    name: str, arity: int, attrs: str, evaluate: Any, **more: Any
+) -> Callable[[Typing], Typing]:
     return define(name, arity, attrs, evaluate=evaluate, exact=True, **{"moves": FIRST, **more})
 
 
