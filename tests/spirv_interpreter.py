@@ -73,6 +73,8 @@ ELEMENTWISE = {
     "ConvertUToPtr": int,
     "Select": lambda condition, x, y: x if condition else y,
     "Fma": lambda x, y, z: x * y + z,
+    "SMin": lambda x, y: min(x, y, key=signed),
+    "SMax": lambda x, y: max(x, y, key=signed),
     "Exp": np.exp,
     "Pow": np.power,
     "InverseSqrt": lambda x: 1 / np.sqrt(x),
@@ -193,6 +195,8 @@ class Shader:
         name, words = inst.name, inst.operands
         if name == "ExtInst":
             name, words = GLSL[words[1]][0], words[2:]
+        if name == "Undef":
+            return self._zero(inst.type)
         first = values[words[0]]
         if name == "Load":
             if isinstance(first, int):

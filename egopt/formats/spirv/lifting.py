@@ -130,7 +130,8 @@ class _Lifter:
             elif name == "SelectionMerge":
                 construct = Construct(self._label(instruction, 0), None, words[1:])
             elif name == "LoopMerge":
-                construct = Construct(*(self._label(instruction, at) for at in (0, 1)), words[2:])
+                merge, latch = self._label(instruction, 0), self._label(instruction, 1)
+                construct = Construct(merge, latch, words[2:])
             elif name != "Phi" and (inst := self._instruction(instruction)):
                 insts.append(inst)
         params = tuple([self._define(phi) for phi, _ in self._phis[label]])
