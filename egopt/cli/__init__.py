@@ -18,6 +18,7 @@ COMMANDS = (
     "bench",
     "compare",
     "stats",
+    "rules",
 )
 
 

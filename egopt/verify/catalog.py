@@ -1,0 +1,56 @@
+"""The rules that ship, and those of users' files, each with the language that it is written in."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from egopt.errors import EgoptError
+from egopt.ir.language import Language
+from egopt.saturate.actions import applier_of
+from egopt.saturate.rules import Rule, read_rules, shipped_rules
+from egopt.scalar.language import SCALAR
+from egopt.tensor.language import TENSOR
+
+LANGUAGES = {language.name: language for language in (TENSOR, SCALAR)}
+
+
+class Entry(NamedTuple):
+    language: str
+    rule: Rule
+
+
+def entries(files: Sequence[str], language: str | None, names: Sequence[str]) -> list[Entry]:
+    """The rules of `files`, or else the shipped ones, that have one of `names` if there are any."""
+    languages = [LANGUAGES[language]] if language else list(LANGUAGES.values())
+    found = [entry for file in files for entry in _of_file(file, languages)]
+    for each in () if files else languages:
+        found += [Entry(each.name, r) for name in each.rule_folders for r in shipped_rules(name)]
+    known = sorted({alias for entry in found for alias in entry.rule.aliases})
+    for name in names:
+        if name not in known:
+            close = get_close_matches(name, known, 3)
+            hint = f"; the closest are {', '.join(close)}" if close else ""
+            raise EgoptError(f'--only names "{name}", which is no rule or ruleset{hint}')
+    return [entry for entry in found if not names or set(names) & set(entry.rule.aliases)]
+
+
+def _of_file(file: str, languages: Sequence[Language]) -> list[Entry]:
+    """A file counts in each language that has all its words: `--rules` would take it there."""
+    rules = read_rules(file)
+    if not rules:
+        raise EgoptError(f"{file}: it holds no rule")
+    found: list[Entry] = []
+    mistakes: list[tuple[int, bool, EgoptError]] = []
+    for language in languages:
+        for done, rule in enumerate(rules):
+            try:
+                applier_of(rule, language)
+            except EgoptError as error:
+                mistakes.append((done, f"no {language.name} op" not in str(error), error))
+                break
+        else:
+            found += [Entry(language.name, rule) for rule in rules]
+    if not found:
+        # The language that the file got furthest in is most likely the one that was meant.
+        raise max(mistakes, key=lambda mistake: mistake[:2])[2]
+    return found

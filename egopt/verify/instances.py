@@ -1,0 +1,269 @@
+"""The search for terms that a rule fires on. They are built from the rule's own pattern.
+
+An instance is a function of keyed random draws. Redrawing a few of them at a time climbs toward
+the guards, and then walks along their edge, which is where a missing guard shows.
+"""
+
+import random
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, Generic, TypeVar
+
+from egopt.errors import EgoptError
+from egopt.ir.graph import Attrs
+from egopt.ir.language import VARIADIC, Conflict, F, Function, Language, Semantics
+from egopt.saturate.actions import applier_of
+from egopt.saturate.patterns import Atom, Kind, Literal, pattern_of
+from egopt.saturate.rules import Rule
+from egopt.saturate.sexp import Form, Sexp
+from egopt.saturate.terms import Terms
+
+T = TypeVar("T")
+
+# A climb starts again after this many attempts without progress, and a walk after this many finds.
+_PATIENCE = 400
+_WALK = 25
+
+
+class Misfit(Exception):
+    """These draws give no valid term."""
+
+
+class Refuted(Exception):
+    """The argument is a counterexample."""
+
+
+class Record(Terms[F]):
+    """Takes down what a rule does. Nothing is merged, so each side keeps its own value."""
+
+    def __init__(self, semantics: Semantics[F]) -> None:
+        super().__init__(semantics)
+        self.equations: list[tuple[int, int]] = []
+
+    def add(self, op: str, attrs: Attrs, operands: list[int]) -> int:
+        self.facts.append(self.semantics.analyze(op, attrs, [self.facts[x] for x in operands]))
+        self.nodes.append((op, attrs, tuple(operands)))
+        self.parents.append(len(self.parents))
+        self.distances.append(0)
+        return len(self.nodes) - 1
+
+    def union(self, first: int, second: int) -> None:
+        self.equations.append((first, second))
+
+
+@dataclass
+class Draws:
+    """Each key's number. 0 picks the plainest option, and a new key is 0 unless it is `wild`."""
+
+    numbers: dict[Hashable, int]
+    wild: float
+    source: random.Random
+
+    def __post_init__(self) -> None:
+        self.used: list[Hashable] = []
+
+    def number(self, key: Hashable) -> int:
+        if key not in self.numbers:
+            self.numbers[key] = self.source.getrandbits(30) * (self.source.random() < self.wild)
+        self.used.append(key)
+        return self.numbers[key]
+
+    def varied(self) -> "Draws":
+        numbers = dict(self.numbers)
+        for key in self.source.choices(self.used, k=self.source.choice((1, 1, 2, 3))):
+            numbers[key] = self.source.getrandbits(30) * (self.source.random() < 0.85)
+        return replace(self, numbers=numbers)
+
+
+class Reading:
+    """What the text of a rule suggests for its instances."""
+
+    def __init__(self, rule: Rule, language: Language) -> None:
+        self.rule, self.language = rule, language
+        self.pattern = pattern_of(rule, language)
+        self.atoms = {atom.result: atom for atom in reversed(self.pattern.atoms)}
+        # By variable: the functions that are asked about it, and the numbers in those guards.
+        self.asked: dict[str, list[str]] = {}
+        self.numbers: dict[str, list[float]] = {}
+        # (function, variable) to n, for each guard (= (function variable) n).
+        self.answers: dict[tuple[Any, ...], Any] = {}
+        for guard in self.pattern.guards:
+            if guard.head == "=" and len(guard) == 3 and isinstance(guard[1], Form):
+                self.answers[tuple(map(str, guard[1]))] = guard[2]
+            calls = list(_calls(guard))
+            numbers: list[Any] = [x for call in calls for x in call if type(x) in (int, float)]
+            for call in calls:
+                for name in (part for part in call[1:] if type(part) is str):
+                    self.asked.setdefault(name, []).append(call.head)
+                    self.numbers.setdefault(name, []).extend(numbers)
+
+
+class Instance(Generic[F]):
+    """One term that matches a rule's pattern. A language says how to make leaves and ops."""
+
+    def __init__(self, reading: Reading, draws: Draws, semantics: Semantics[F]) -> None:
+        self.reading, self.draws = reading, draws
+        self.record = Record(semantics)
+        self.bound: dict[str, Any] = {}
+        self._open: set[str] = set()
+        # The nodes before this one are the match. The rest are what the rule made.
+        self.matched = 0
+        self.conflict: str | None = None
+
+    def leaf(self, name: str, wish: Any) -> int:
+        raise NotImplementedError
+
+    def operation(self, atom: Atom, op: str, wish: Any) -> int:
+        raise NotImplementedError
+
+    def root_wish(self) -> Any:
+        raise NotImplementedError
+
+    def check(self) -> bool:
+        """Raises `Refuted`. False if the instance could not be run."""
+        raise NotImplementedError
+
+    def build(self) -> None:
+        for atom in self.reading.pattern.atoms:
+            self.term(atom.result, self.root_wish())
+        if len(self.reading.atoms) < len(self.reading.pattern.atoms):
+            raise Misfit
+        self.matched = len(self.record.nodes)
+
+    def pick(self, key: Hashable, options: Sequence[T]) -> T:
+        if not options:
+            raise Misfit
+        return options[self.draws.number(key) % len(options)]
+
+    def term(self, name: str, wish: Any) -> int:
+        """The node of a variable. A new one is made as near to `wish` as its pattern allows."""
+        if name not in self.bound:
+            if name in self._open:
+                raise Misfit
+            self._open.add(name)
+            atom = self.reading.atoms.get(name)
+            made = self.operation(atom, self._op(atom), wish) if atom else self.leaf(name, wish)
+            self.bound[name] = made
+        node: int = self.bound[name]
+        return node
+
+    def attribute(self, atom: Atom, op: str, name: str, options: Sequence[Any]) -> Any:
+        """An attribute as the pattern fixes it, or else one of `options`."""
+        at = self.reading.language.ops[op].attrs.index(name)
+        if atom.table.name != op:
+            member = self.bound.get(str(atom.attrs[0]))
+            return member[1][at] if member else self.pick((atom.attrs[0], name), options)
+        slot = atom.attrs[at]
+        if isinstance(slot, Literal):
+            return slot.value
+        if slot not in self.bound:
+            self.bound[slot] = self.pick((slot, "value"), options)
+        return self.bound[slot]
+
+    def node(self, atom: Atom, op: str, attrs: Attrs, operands: list[int]) -> int:
+        if atom.table.name != op and self.bound.setdefault(str(atom.attrs[0]), (op, attrs)) != (
+            op,
+            attrs,
+        ):
+            raise Misfit
+        if atom.table.arity == VARIADIC:
+            self.bound[atom.operands[0]] = tuple(operands)
+        return self.record.add(op, attrs, operands)
+
+    def spelled(self, node: int) -> str:
+        """A term as a rule would write it, with the rule's names for the leaves."""
+        kinds, (op, attrs, args) = self.reading.pattern.kinds, self.record.nodes[node]
+        for name, value in self.bound.items() if not args else ():
+            if kinds.get(name, Kind.TERM) is Kind.TERM and value == node:
+                return name if name[0] != "(" else f"_{name.strip('()')}"
+        return f"({' '.join([op, *map(self.spelled, args), *map(str, attrs)])})"
+
+    def _op(self, atom: Atom) -> str:
+        ops, name = self.reading.language.ops, atom.table.name
+        if name in ops:
+            return name
+        if member := self.bound.get(str(atom.attrs[0])):
+            return str(member[0])
+        return self.pick((atom.attrs[0], "op"), [op for op in ops if name in ops[op].families])
+
+
+@dataclass
+class Tally:
+    fired: int = 0
+    checked: int = 0
+
+
+def explore(
+    rule: Rule, language: Language, kind: Any, wanted: int, attempts: int, seed: int
+) -> Tally:
+    """Check up to `wanted` distinct instances on which the rule fires. Raises `Refuted`."""
+    reading, source, tally = Reading(rule, language), random.Random(f"{rule.name} {seed}"), Tally()
+    climber = _Climber(reading)
+    seen: set[str] = set()
+    best: Draws | None = None
+    height = idle = walked = 0
+    for attempt in range(attempts):
+        if tally.checked >= wanted or (tally.checked and attempt > 20 * wanted + attempts // 10):
+            break
+        if best is None or idle > _PATIENCE or walked > _WALK:
+            height = idle = walked = 0
+            draws = Draws({}, source.choice((0.05, 0.2, 0.5, 1)), source)
+        else:
+            draws = best.varied()
+        instance: Instance[Any] = kind(reading, draws)
+        reached = climber.climb(instance)
+        idle += 1
+        if instance.record.equations or instance.conflict:
+            if (
+                key := repr((instance.record.nodes, list(map(str, instance.record.facts))))
+            ) in seen:
+                continue
+            seen.add(key)
+            tally.fired += 1
+            if not instance.check():
+                continue
+            tally.checked += 1
+            reached, idle, walked = 1 << 30, _PATIENCE * 3 // 4, walked + 1
+        if reached >= height:
+            best, idle, height = draws, idle * (reached == height), reached
+    return tally
+
+
+class _Climber:
+    """Applies a rule as the engine does, and counts the functions that it gets to call."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._calls = 0
+        self._pattern, language = reading.pattern, reading.language
+        counted = {name: self._counted(known) for name, known in language.functions.items()}
+        self._apply = applier_of(reading.rule, replace(language, functions=counted))
+
+    def _counted(self, function: Function) -> Function:
+        @wraps(function.call)
+        def call(*arguments: Any) -> Any:
+            self._calls += 1
+            return function.call(*arguments)
+
+        return replace(function, call=call)
+
+    def climb(self, instance: Instance[Any]) -> int:
+        try:
+            instance.build()
+        except (Misfit, Conflict, ValueError, IndexError, ArithmeticError):
+            return len(instance.bound)
+        self._calls = 0
+        try:
+            self._apply(instance.record, *(instance.bound[name] for name in self._pattern.captured))
+        except Conflict as conflict:
+            instance.conflict = str(conflict)
+        except EgoptError as error:
+            instance.conflict = str(error).rpartition('": ')[2]
+        return 1000 + self._calls
+
+
+def _calls(sexp: Sexp) -> Iterator[Form]:
+    if isinstance(sexp, Form):
+        yield sexp
+        for part in sexp:
+            yield from _calls(part)

@@ -1,0 +1,173 @@
+"""Running both sides of a tensor rule on an instance, and holding them to the rule's level."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from egopt.saturate.patterns import Atom
+from egopt.tensor.constants import FLOATS, Array, float_info
+from egopt.tensor.ops import OPS
+from egopt.verify import tensor_runtime as runtime
+from egopt.verify.instances import Refuted
+from egopt.verify.tensor_instances import TensorInstance, Wish, random_array
+from egopt.verify.tensor_operands import Maker
+
+_SIZES = ({"N": 3, "M": 3}, {"N": 1, "M": 2}, {"N": 4, "M": 1}, {"N": 2, "M": 2})
+_SPECIALS = (0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan)
+# By the size of a float. Each error is measured against the largest finite element, or against 1.
+_TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-6}
+_RERUNS = 8
+_PRODUCTS = ("Mul", "Div", "Scale", "Pow", "MatMul", "Gemm", "Conv", "ConvTranspose", "Scores")
+_HEADROOM = 256
+_SHOWN = 4
+
+
+class CheckedTensors(TensorInstance):
+    def operation(self, atom: Atom, op: str, wish: Wish) -> int:
+        return Maker(self, atom, op).make(wish)
+
+    @cached_property
+    def _is_elementwise(self) -> bool:
+        ops = (op for op, _, args in self.record.nodes if args)
+        return all(OPS[op].elementwise or op in ("Clip", "Sum") for op in ops)
+
+    def check(self) -> bool:
+        level = self.reading.rule.level
+        source = np.random.default_rng(zlib.crc32(repr(self.record.nodes).encode()))
+        sweeps = level == "exact" or (level == "rounding" and self._is_elementwise)
+        ran = False
+        for turn, sizes in enumerate(_SIZES):
+            inputs = dict(self._inputs(source, sizes, specials=sweeps and turn > 0))
+            values = self._run(inputs, dict(sizes))
+            if values is None or (level != "exact" and self._may_overflow(values, sweeps)):
+                continue
+            ran = True
+            for pair in self.record.equations:
+                self._compare(pair, values, partial(self._run, inputs, dict(sizes), source))
+        return ran
+
+    def _inputs(self, source: Any, sizes: Any, specials: bool) -> Iterator[tuple[str, Array]]:
+        for name, wish in self.wishes.items():
+            shape = runtime.concrete(wish.shape, sizes)
+            array = random_array(source, wish.dtype, shape)
+            if wish.limit is not None:
+                array = np.asarray(array % max(runtime.concrete(wish.limit, sizes), 1))
+            elif specials and wish.dtype in FLOATS:
+                odd = source.choice(_SPECIALS, shape).astype(wish.dtype)
+                array = np.where(source.random(shape) < 0.5, odd, array)
+            yield name, array
+
+    def _run(
+        self, inputs: dict[str, Array], sizes: dict[str, int], noise: Any = None
+    ) -> list[Any] | None:
+        """The value of each node, or None if the left side does not run.
+
+        With a source of `noise`, only the left side runs, and each result is off in its last place.
+        """
+        values: list[Any] = []
+        for at, (op, attrs, args) in enumerate(self.record.nodes):
+            if noise and at == self.matched:
+                break
+            try:
+                attrs, operands = runtime.concrete(attrs, sizes), [values[arg] for arg in args]
+                value = inputs[attrs[0]] if op == "Input" else runtime.run(op, attrs, operands)
+            except (KeyError, runtime.NoKernel):
+                return None
+            except runtime.Failed as failure:
+                if at < self.matched:
+                    return None
+                raise self._refuted(values, f"{self.spelled(at)} fails: {failure}") from None
+            if noise and args and _is_float(value):
+                slip = noise.choice((-1, 1), value.shape) * float(float_info(value.dtype).eps)
+                value = np.asarray(value * (1 + slip)).astype(value.dtype)
+            values.append(value)
+            # Extents that only a run can tell.
+            for dim, extent in zip(self.record.facts[at].shape or (), getattr(value, "shape", ())):
+                sizes.setdefault(str(dim), extent)
+            if at == self.matched - 1 and self.conflict:
+                raise self._refuted(values, self.conflict)
+        return values
+
+    def _may_overflow(self, values: list[Any], sweeps: bool) -> bool:
+        """Near the largest float, any regrouping of products moves an overflow."""
+        for op, attrs, args in self.record.nodes[: self.matched]:
+            factors = [values[arg] for arg in args if op in _PRODUCTS and _is_float(values[arg])]
+            bound = max(abs(attrs[0]), 1) if op == "Scale" else 1.0
+            for x in factors:
+                bound *= max(_largest(x), 1) if sweeps or np.isfinite(x).all() else np.inf
+            if factors and bound > float(float_info(factors[0].dtype).max) / _HEADROOM:
+                return True
+        return False
+
+    def _compare(self, pair: tuple[int, int], values: list[Any], rerun: Callable[[], Any]) -> None:
+        left, right = (values[node] for node in pair)
+        if _kind(left) != _kind(right):
+            sides = (f"{self.spelled(node)} is {_kind(values[node])}" for node in pair)
+            raise self._refuted(values, ", but ".join(sides))
+        if not isinstance(left, np.ndarray):
+            return
+        with np.errstate(all="ignore"):
+            same = self._agreeing(left, right, 0)
+            if not np.all(same) and self.reading.rule.level != "exact" and pair[0] < self.matched:
+                # Where the left side cancels or divides by almost 0, its own rounding counts.
+                runs = [run[pair[0]] for run in (rerun() for _ in range(_RERUNS)) if run]
+                spread = np.abs(np.array([left, *runs], np.float64) - left).max(axis=0)
+                same = self._agreeing(left, right, np.nan_to_num(spread, posinf=0))
+        if np.all(same):
+            return
+        place = tuple(np.argwhere(~np.asarray(same))[0].tolist())
+        cause = ", but ".join(f"{self.spelled(node)} is {values[node][place]!s}" for node in pair)
+        if self._is_elementwise:
+            raise self._refuted([_element(value, left.shape, place) for value in values], cause)
+        raise self._refuted(values, f"at {list(place)}, {cause}")
+
+    def _agreeing(self, left: Array, right: Array, spread: Any) -> Any:
+        if left.dtype not in FLOATS:
+            return left == right
+        level, a, b = self.reading.rule.level, left.astype(np.float64), right.astype(np.float64)
+        same = np.isnan(a) & np.isnan(b)
+        if level == "exact":
+            return same | ((a == b) & (np.signbit(a) == np.signbit(b)))
+        size = min(x.type.itemsize for x in self.record.facts if x.dtype in FLOATS)
+        allowed = _TOLERANCES[size] * max(_largest(a), 1) + _RERUNS * spread
+        same |= (a == b) | (np.abs(a - b) <= allowed)
+        return same if level == "rounding" and self._is_elementwise else same | ~np.isfinite(a)
+
+    def _refuted(self, values: list[Any], cause: str) -> Refuted:
+        nodes = self.record.nodes[: self.matched]
+        leaves = [at for at, (_, _, args) in enumerate(nodes) if not args]
+        given = ", ".join(f"{self.spelled(at)} = {_shown(values[at])}" for at in leaves)
+        return Refuted(f"with {given}: {cause}")
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype in FLOATS
+
+
+def _largest(x: Array) -> float:
+    return float(np.abs(x).max(initial=0, where=np.isfinite(x)))
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, list):
+        return f"({', '.join(map(_kind, value))})"
+    return "absent" if value is None else f"{value.dtype}{list(value.shape)}".replace(" ", "")
+
+
+def _element(value: Any, shape: tuple[int, ...], place: tuple[int, ...]) -> Any:
+    try:
+        return None if value is None else np.asarray(np.broadcast_to(value, shape)[place])
+    except ValueError:
+        return value
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, np.ndarray) or not value.size:
+        return _kind(value)
+    if not value.ndim:
+        return f"{value.dtype} {value[()]!s}"
+    more = ", ..." * (value.size > _SHOWN)
+    return f"{_kind(value)} {{{', '.join(map(str, value.flat[:_SHOWN]))}{more}}}"

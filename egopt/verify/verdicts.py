@@ -1,0 +1,64 @@
+"""One verdict for each rule."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from egopt.errors import import_extra
+from egopt.ir.language import Language
+from egopt.saturate.rules import Rule
+from egopt.verify.instances import Refuted, explore
+
+STATUSES = ("proved", "tested", "refuted", "unchecked")
+
+# How many attempts a rule gets to fire, and on how many instances it is run by default.
+_ATTEMPTS = 30_000
+INSTANCES = 100
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: str
+    detail: str
+    instances: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return self.status in STATUSES[:2]
+
+
+def verify(rule: Rule, language: Language, instances: int = INSTANCES, seed: int = 0) -> Verdict:
+    """Instances come first: they run the engine's own guards, and show that the rule can fire."""
+    import_extra("z3", "verify", "egopt rules verify")
+    from egopt.verify.formulas import Unprovable, prove
+
+    kind, theory = _methods(language)
+    try:
+        tally = explore(rule, language, kind, instances, _ATTEMPTS, seed)
+        try:
+            stuck = prove(rule, language, theory)
+            is_proved = stuck is None
+        except Unprovable:
+            stuck, is_proved = None, False
+    except Refuted as refuted:
+        return Verdict("refuted", str(refuted))
+    if not tally.fired:
+        return Verdict("unchecked", f"it never fired in {_ATTEMPTS:,} attempts to match it")
+    if not tally.checked:
+        return Verdict("unchecked", f"none of the {tally.fired:,} terms that it fired on could run")
+    ran = f"{tally.checked:,} instance{'s' * (tally.checked != 1)}"
+    if is_proved:
+        return Verdict("proved", f"for every type; {ran}", tally.checked)
+    return Verdict("tested", f"{ran}; Z3 gave up at {stuck}" if stuck else ran, tally.checked)
+
+
+def _methods(language: Language) -> tuple[Any, Any]:
+    if language.name == "scalar":
+        from egopt.verify.scalar_instances import ScalarInstance
+        from egopt.verify.scalar_theory import ScalarTheory
+
+        return ScalarInstance, ScalarTheory
+    import_extra("onnxruntime", "verify", "egopt rules verify")
+    from egopt.verify.tensor_checks import CheckedTensors
+    from egopt.verify.tensor_theory import TensorTheory
+
+    return CheckedTensors, TensorTheory
