@@ -1,6 +1,5 @@
 """A graph of pure operations."""
 
-import json
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -73,6 +72,8 @@ class Graph:
 
 
 def _spelled(value: Any) -> str:
+    import json
+
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
 
 
