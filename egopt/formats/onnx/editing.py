@@ -9,6 +9,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from egopt.formats.onnx.building import FOREIGN, build_scope
+from egopt.formats.onnx.emitting import UniqueNames
 from egopt.formats.onnx.inference import declared_input, declared_rank
 from egopt.formats.onnx.model import Model, all_nodes, bodies
 from egopt.formats.onnx.semantics import OnnxSemantics, Setting, captured_facts
@@ -22,16 +23,10 @@ class Editor:
 
     def __init__(self, original: Model) -> None:
         self._original = original
-        self._counts: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
         """A value name that no graph of the model has."""
-        name = wanted
-        while name in self._taken:
-            self._counts[wanted] = self._counts.get(wanted, 0) + 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._taken.add(name)
-        return name
+        return self._names.claim(wanted)
 
     def constant(self, wanted: str, value: Any, dtype: Any = np.int64) -> NodeProto:
         tensor = numpy_helper.from_array(np.asarray(value, dtype))
@@ -43,17 +38,17 @@ class Editor:
     def without_facts(self) -> "Editor":
         """An editor for a function, whose names mean nothing in the main graph."""
         other = Editor(self._original)
-        other._taken, other._counts, other._facts = self._taken, self._counts, {}
+        other._names, other._facts = self._names, {}
         return other
 
     @cached_property
-    def _taken(self) -> set[str]:
+    def _names(self) -> UniqueNames:
         proto = self._original.proto
         graphs = [proto.graph, *(body for node in all_nodes(proto) for body in bodies(node))]
         names = {name for graph in graphs for name in _defined_names(graph)}
         names.update(name for node in all_nodes(proto) for name in (*node.input, *node.output))
         names.update(name for function in proto.functions for name in function.input)
-        return names
+        return UniqueNames(names)
 
     @cached_property
     def _facts(self) -> dict[str, Tensor]:

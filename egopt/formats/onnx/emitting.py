@@ -56,7 +56,7 @@ class Choice:
         return args[:1] if op in SPELLINGS and self.opset < SPELLINGS[op].operands_since else args
 
 
-class _Names:
+class UniqueNames:
     """Names that are unique in the whole model, so that no body shadows what is outside it."""
 
     def __init__(self, taken: set[str]) -> None:
@@ -77,7 +77,7 @@ def emit_graph(choice: Choice, model: Model, target: GraphProto) -> None:
     proto = choice.scope.proto
     fixed = {value.name for value in (*proto.input, *proto.output)}
     fixed |= choice.reads()
-    _Emitter(choice, model, target, _Names(fixed | {""}), None).run()
+    _Emitter(choice, model, target, UniqueNames(fixed | {""}), None).run()
 
 
 class _Emitter:
@@ -86,7 +86,7 @@ class _Emitter:
         choice: Choice,
         model: Model,
         target: GraphProto,
-        names: _Names,
+        names: UniqueNames,
         outer: Mapping[str, str] | None,
     ) -> None:
         self.choice, self.model, self.target, self.names = choice, model, target, names
@@ -95,7 +95,7 @@ class _Emitter:
         self.inputs = dict(outer or {})
         self.values: dict[int, str] = {}
         self.constants: dict[Constant, str] = {}
-        self.node_names = _Names({""})
+        self.node_names = UniqueNames({""})
         self.parts: dict[tuple[int, int], int] = {}
 
     def run(self) -> None:
