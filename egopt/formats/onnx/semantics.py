@@ -88,7 +88,8 @@ class OnnxSemantics(TensorSemantics):
         nodes = 1 if op == FOREIGN else self._node_count(op, attrs, operands)
         if nodes is None:
             return inf
-        if (name := repr(attrs[0]) if op == FOREIGN else op) in self.setting.costs:
+        name = repr(attrs[0]) if op == FOREIGN else "Softmax" if op == "FlatSoftmax" else op
+        if name in self.setting.costs:
             return self.setting.costs[name]
         # An extra reader of a computed value can keep a runtime from fusing it away.
         late = op in ("Shape", "Size") and not operands[0].is_input
