@@ -33,7 +33,7 @@ def compare(before: Module, after: Module, options: Options) -> str:
     insts = [inst for computation in before.reachable() for inst in computation.instructions]
     if any(is_elided(inst.literal) for inst in insts):
         raise EgoptError("--check cannot run a module whose text leaves out a constant as {...}")
-    cases = _cases(before.computations[before.entry], options)
+    cases = cases_for(before.computations[before.entry], options)
     modules = [(text_of(before), True), (text_of(after), options.multi_output or _has_risk(before))]
     want, got = _run(modules, cases)
     if isinstance(want, str):
@@ -81,7 +81,7 @@ def _has_risk(module: Module) -> bool:
     return any(x.opcode == "fusion" for one in module.reachable() for x in one.instructions)
 
 
-def _cases(entry: Computation, options: Options) -> list[list[Array]]:
+def cases_for(entry: Computation, options: Options) -> list[list[Array]]:
     """Random inputs of both signs, and positive ones, on which roots and logarithms are finite."""
     fixed = {} if options.check is True else given_values(entry, "--check-with", _loaded(options))
     fixed |= given_values(entry, "--bind", options.bind)

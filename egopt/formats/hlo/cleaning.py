@@ -20,7 +20,7 @@ Opened = tuple[Computation, Sequence[Instruction]] | None
 
 # Calls within calls can stand for more instructions than any memory holds.
 _LARGEST_INLINED = 200_000
-_ONNX_SPELLINGS = ("spelling", "extents", "gemm", "weights")
+_ONNX_SPELLINGS = ("spelling", "extents", "gemm")
 
 
 class Cleaner:

@@ -1,11 +1,16 @@
-"""From a plan to fusion instructions."""
+"""From a plan to fusion instructions, with repeats merged and dead code dropped once more."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import groupby
 
+from egopt.formats.hlo.inlining import without_dead_code
 from egopt.formats.hlo.kernels import Setting
-from egopt.formats.hlo.module import Computation, Instruction, tuple_of
+from egopt.formats.hlo.module import Computation, Instruction, Type, tuple_of
+from egopt.formats.hlo.opcodes import ELEMENTWISE
 from egopt.tensor.planning.plans import Kernel, Plan, kernels_of
 from egopt.tensor.planning.sites import Problem, Site
+
+_ELEMENTWISE = ELEMENTWISE | {"constant"}
 
 
 class Fuser:
@@ -19,7 +24,9 @@ class Fuser:
 
     def fuse(self, computation: Computation, problem: Problem, plan: Plan) -> Computation:
         self._insts, self._problem = computation.instructions, problem
+        self._is_entry = computation.name == self.setting.module.entry
         self._made: list[Instruction] = []
+        self._known: dict[Hashable, Instruction] = {}
         self._stored: dict[int, Instruction] = {}
         for kernel in kernels_of(plan):
             outputs = [output for output in kernel.outputs if plan.get(output) is kernel]
@@ -30,7 +37,8 @@ class Fuser:
             inputs = [self._stored[value] for value in problem.values[outputs[0]].operands]
             count = len(inst.operands)
             self._stored[outputs[0]] = self._keep(inst.copy(inputs[:count], inputs[count:]))
-        return computation.with_body(self._made, self._stored[problem.roots[0]])
+        fused = computation.with_body(self._made, self._stored[problem.roots[0]])
+        return without_dead_code(fused, self.setting.effects)
 
     def _generated(self, kernel: Kernel, outputs: list[int]) -> None:
         problem = self._problem
@@ -60,14 +68,16 @@ class Fuser:
         XLA pulls bare producers into a fusion by itself, once it has given them layouts.
         """
         wanted, inside, outside = set(results), set[Site](), set[Site]()
-        for site in reversed(sites):
-            if site in wanted:
-                is_left = self.setting.is_left_to_xla(self._insts[site.value])
-                (outside if is_left else inside).add(site)
-            if site in inside:
-                wanted.update(self._problem.operands(site))
-            if site in outside:
-                outside.update(self._problem.operands(site))
+        for value, group in groupby(reversed(sites), key=lambda site: site.value):
+            own = list(group)
+            needed = wanted.intersection(own)
+            is_left = self.setting.is_left_to_xla(self._insts[value], len(needed))
+            (outside if is_left else inside).update(needed)
+            for site in own:
+                if site in inside:
+                    wanted.update(self._problem.operands(site))
+                if site in outside:
+                    outside.update(self._problem.operands(site))
         self.left_to_xla += any(self._problem.values[s.value].work for s in outside & set(sites))
         working = {site.value for site in inside if self._insts[site.value].opcode != "constant"}
         # One instruction is a kernel as it stands, and XLA can still simplify it.
@@ -95,7 +105,10 @@ class Fuser:
             held[site] = body.setdefault((site.value, operands), copy)
         roots = [held[site] for site in results]
         instructions, root = [*parameters.values(), *body.values()], roots[0]
-        if len(roots) > 1:
+        if len(roots) == 1 and self._would_be_reshaped(body.values(), parameters):
+            instructions += _passed_through_select(root)
+            root = instructions[-1]
+        elif len(roots) > 1:
             root = Instruction("results", tuple_of(x.type for x in roots), "tuple", tuple(roots))
             instructions.append(root)
         stem = "_".join(dict.fromkeys(x.opcode for x in roots))
@@ -106,8 +119,32 @@ class Fuser:
         if config := self._configs.get((roots[0].type.shape, roots[0].type.layout)):
             attrs["backend_config"] = config
         fusion = Instruction(f"{stem}_fusion", root.type, "fusion", tuple(parameters), attrs)
-        return self._keep(fusion)
+        numbers = {inst: number for number, inst in enumerate(instructions)}
+        steps = [(inst.meaning, *(numbers[x] for x in inst.operands)) for inst in instructions]
+        return self._keep(fusion, tuple(steps))
 
-    def _keep(self, inst: Instruction) -> Instruction:
+    def _would_be_reshaped(
+        self, body: Iterable[Instruction], operands: Iterable[Instruction]
+    ) -> bool:
+        """XLA moves reshapes across a wholly elementwise fusion, and forgets its body."""
+        if self.setting.is_final or any(x.opcode not in _ELEMENTWISE for x in body):
+            return False
+        steady = ("fusion", "parameter") if self._is_entry else ("fusion",)
+        return not any(operand.opcode in steady for operand in operands)
+
+    def _keep(self, inst: Instruction, meaning: Hashable = None) -> Instruction:
+        """A repeat is merged at once, since XLA aborts on a fusion with one operand twice."""
+        if not self.setting.is_final and not self.setting.effects.is_unique(inst):
+            same = self._known.setdefault((meaning or inst.meaning, inst.operands), inst)
+            if same is not inst:
+                return same
         self._made.append(inst)
         return inst
+
+
+def _passed_through_select(value: Instruction) -> list[Instruction]:
+    """The same value by way of a broadcast, which costs nothing once it is compiled."""
+    true = Instruction("true", Type("pred"), "constant", literal="true")
+    type_ = Type("pred", value.type.extents)
+    always = Instruction("always", type_, "broadcast", (true,), {"dimensions": "{}"})
+    return [true, always, Instruction("same", value.type, "select", (always, value, value))]

@@ -52,17 +52,34 @@ class Setting:
             return Kind.OPAQUE
         return kind if self._is_fusible(inst, kind) else Kind.OPAQUE
 
-    def is_left_to_xla(self, inst: Instruction) -> bool:
-        """Whether XLA must be the one to fuse it, as it cannot take it fused from a file."""
+    def is_left_to_xla(self, inst: Instruction, indexings: int = 1) -> bool:
+        """Whether XLA must be the one to fuse it, into a kernel that indexes it in so many ways.
+
+        XLA strips the layouts inside a fusion from a file, and aborts where it then needs one. It
+        also lowers odd types, and picks library kernels, only among bare instructions.
+        """
         if self.is_final:
             return False
         if inst.opcode in ("transpose", "dynamic-update-slice"):
             return True
-        if inst.opcode == "reshape" and not self.multi_output:
+        is_shared = indexings > 1 and inst.opcode != "constant"
+        needs_layout = is_shared or inst.opcode in ("reshape", "concatenate")
+        if not self.multi_output and (needs_layout or self._starts_softmax(inst)):
             return True
         if inst.attrs.get("type") == "TOTALORDER":
             return True
         return any(x.type.element not in _NATIVE for x in (inst, *inst.operands))
+
+    def _starts_softmax(self, inst: Instruction) -> bool:
+        """The CPU's library computes exp(x - max(x)) faster than any generated kernel."""
+        if inst.opcode == "exponential":
+            for opcode in ("subtract", "broadcast", "reduce"):
+                inst = inst.operands[-1]
+                if inst.opcode != opcode:
+                    return False
+        if inst.opcode != "reduce" or inst.type.element != "f32" or not self.machine.nests_loops:
+            return False
+        return opcodes.reducer_opcode(inst, self.module) == "maximum"
 
     def _is_fusible(self, inst: Instruction, kind: Kind) -> bool:
         if kind is Kind.LITERAL:
@@ -71,6 +88,11 @@ class Setting:
             reducer = opcodes.reducer_opcode(inst, self.module)
             rounds = reducer in ("add", "multiply") and inst.type.element[0] in "fbc"
             is_long = _run(inst) > _LONGEST_RUN and self.machine.nests_loops
+            # XLA may add the first value in any number of times, so it had best be nothing.
+            if reducer in ("add", "multiply") and not self.is_final:
+                neutral = ("0", "0.0", "-0", "-0.0") if reducer == "add" else ("1",)
+                if inst.operands[1].opcode != "constant" or inst.operands[1].literal not in neutral:
+                    return False
             return reducer in _REDUCERS and not (rounds and self.exact) and not is_long
         if inst.opcode in ("copy", "bitcast"):
             return self.is_final and inst.type.element == inst.operands[0].type.element

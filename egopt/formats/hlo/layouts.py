@@ -1,6 +1,6 @@
 """Modules that XLA has laid out: those that it dumps, and those that it hands to a pass.
 
-A dump is to be compiled again, so its layouts and copies are taken back out. In a pass they are
+A file is to be compiled again, so its layouts and copies are taken back out. In a pass they are
 final, and so is the order that lets one buffer be written over while the loop or the call goes on.
 """
 
@@ -25,7 +25,7 @@ def is_laid_out(module: Module) -> bool:
 
 def can_forget_layouts(module: Module) -> bool:
     """No instruction's meaning rests on a layout in a way that egopt cannot spell out."""
-    effects = Effects(module)
+    effects, is_scheduled = Effects(module), module.attrs.get("is_scheduled") == "true"
     for inst in _instructions(module):
         layouts = [part.layout for x in (inst, *inst.operands) for part in _arrays(x.type)]
         if any(layout and ":" in layout for layout in layouts):
@@ -42,7 +42,7 @@ def can_forget_layouts(module: Module) -> bool:
         elif inst.opcode == "fusion" and not opcodes.is_generated(inst):
             if any(layouts) and not opcodes.is_remade(inst):
                 return False
-        elif inst.controls and effects.must_run(inst):
+        if is_scheduled and inst.controls and any(map(effects.must_run, (inst, *inst.controls))):
             return False
     return True
 
@@ -51,17 +51,21 @@ def forget_layouts(module: Module) -> None:
     """Leave only what the program computes, and the layouts of its inputs and outputs."""
     entry = module.computations[module.entry]
     signature = f"{{{tuple_of(x.type for x in entry.parameters)}->{entry.root.type}}}"
-    module.attrs.setdefault("entry_computation_layout", signature)
-    module.attrs.pop("is_scheduled", None)
+    if any(part.layout for x in (entry.root, *entry.parameters) for part in _arrays(x.type)):
+        module.attrs.setdefault("entry_computation_layout", signature)
+    # In a dump, the order that control edges ask for only protects the copies that go here.
+    keeps_order = module.attrs.pop("is_scheduled", None) != "true"
     for computation in module.reachable():
         made: list[Instruction] = []
         copies: dict[Instruction, Instruction] = {}
         for inst in computation.instructions:
-            copy = inst.copy([copies[operand] for operand in inst.operands])
+            controls = [copies[earlier] for earlier in inst.controls if keeps_order]
+            copy = inst.copy([copies[operand] for operand in inst.operands], controls)
             if inst.opcode == "bitcast":
                 made += _spelled_bitcast(inst, copy.operands[0])
                 copy = made[-1]
-            elif inst.opcode == "copy" and opcodes.is_plain(copy):
+                copy.controls = tuple(controls)
+            elif inst.opcode == "copy" and opcodes.is_plain(copy) and not controls:
                 copy = copy.operands[0]
             else:
                 if inst.opcode != "custom-call":

@@ -25,6 +25,7 @@ SPELLINGS: dict[str, tuple[str, dict[str, str]]] = {
     **{op: (opcode, {}) for opcode, (op, _) in lifting.ELEMENTWISE.items()},
     **{op: ("compare", {"direction": way}) for way, op in lifting.COMPARISONS.items()},
     **{"Where": ("select", {}), "Cast": ("convert", {}), "Reciprocal": ("divide", {})},
+    "Scale": ("multiply", {}),
 }
 REDUCERS = {op: opcode for opcode, op in lifting.REDUCTIONS.items()}
 
@@ -108,6 +109,8 @@ class _Lowerer:
             opcode, written = SPELLINGS[op]
         if op == "Reciprocal":
             xs = [self._constant(np.ones((), fact.type), ()), *xs]
+        elif op == "Scale":
+            xs = [*xs, self._constant(np.asarray(attrs[0], fact.type), ())]
         operands = [self._dense(_stretched(x, shape)) for x in xs]
         if op == "Not" and operands[0].attrs.get("direction") == "EQ" and facts[0].shape == shape:
             equal = operands[0]

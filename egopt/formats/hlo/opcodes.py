@@ -21,18 +21,15 @@ NO_KERNEL = CONTROL_FLOW | {
     *("parameter", "constant", "tuple", "get-tuple-element", "bitcast"),
     *("opt-barrier", "after-all", "add-dependency", "domain"),
 }
-_PURE = (
-    ELEMENTWISE
-    | CONTROL_FLOW
-    | frozenset(
-        """batch-norm-grad batch-norm-inference batch-norm-training bitcast bitcast-convert broadcast
+_OTHER_PURE = frozenset(
+    """batch-norm-grad batch-norm-inference batch-norm-training bitcast bitcast-convert broadcast
     cholesky concatenate constant convolution copy dot dynamic-reshape dynamic-slice
     dynamic-update-slice fft fusion gather get-dimension-size get-tuple-element iota map pad
     parameter ragged-dot reduce reduce-window reshape reverse rng-bit-generator scatter
     select-and-scatter set-dimension-size slice sort topk transpose triangular-solve
     tuple""".split()  # noqa: SIM905
-    )
 )
+_PURE = ELEMENTWISE | CONTROL_FLOW | _OTHER_PURE
 
 # The attributes that belong to an opcode's meaning. Any other, such as a sharding, is a wish of
 # the author's about that very instruction, which therefore stays.

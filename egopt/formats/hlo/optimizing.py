@@ -58,22 +58,21 @@ def optimize_module(given: Module, pipeline: Pipeline, *, in_pass: bool = False)
             chosen.append(price)
             if search.outcome is not None:
                 pipeline.outcomes[name + PLAN_SUFFIX] = search.outcome
-        if not setting.is_final:
-            _merge_repeats(module, names)
     _record(report, tally, total(before.values()), merger, total(chosen))
     report.details["fusion"]["left_to_xla"] = fuser.left_to_xla
     return module
 
 
 def _prepare(given: Module, pipeline: Pipeline, in_pass: bool) -> tuple[Setting, bool]:
-    """A setting around a copy of the module, and whether its layouts were taken out."""
+    """A setting around a copy of the module, and whether that was a dump, now without layouts."""
     options, module = pipeline.options, given.copy()
     if options.input_shape:
         raise EgoptError("--input-shape is for ONNX; an HLO module has its shapes already")
-    is_final = in_pass or layouts.is_laid_out(module)
-    if was_raised := is_final and not in_pass and layouts.can_forget_layouts(module):
+    is_laid_out = layouts.is_laid_out(module)
+    is_plain = not in_pass and layouts.can_forget_layouts(module)
+    if is_plain:
         layouts.forget_layouts(module)
-        is_final = False
+    is_final = in_pass or (is_laid_out and not is_plain)
     if is_final and options.bind:
         raise EgoptError("--bind needs a module from before XLA's layout assignment")
     effects = Effects(module)
@@ -91,7 +90,7 @@ def _prepare(given: Module, pipeline: Pipeline, in_pass: bool) -> tuple[Setting,
     for level in levels(setting) if is_final else ():
         for name in level:
             layouts.freeze_shared_buffers(module.computations[name], module, effects)
-    return setting, was_raised
+    return setting, is_laid_out and is_plain
 
 
 def _as_written(setting: Setting, cleaner: Cleaner) -> dict[str, Computation]:
@@ -121,13 +120,6 @@ def _thread_configs(module: Module) -> dict[Hashable, str]:
         if inst.opcode == "fusion" and opcodes.is_generated(inst)
         if "outer_dimension_partitions" in inst.attrs.get("backend_config", "")
     }
-
-
-def _merge_repeats(module: Module, names: list[str]) -> None:
-    """The clean-up after fusion: equal instructions run once, and dead ones never."""
-    effects = Effects(module)
-    for name in names:
-        module.computations[name] = flatten(module.computations[name], effects)
 
 
 def _record(report: Report, tally: Tally, before: Price, merger: Price, chosen: Price) -> None:

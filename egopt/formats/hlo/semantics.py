@@ -13,6 +13,7 @@ from egopt.ir.language import Op
 from egopt.saturate.rules import shipped_rules
 from egopt.tensor.constants import Derived
 from egopt.tensor.facts import Tensor
+from egopt.tensor.guards.basics import scalar
 from egopt.tensor.language import TENSOR
 from egopt.tensor.ops.elementwise import pointwise
 from egopt.tensor.planning.prices import Machine
@@ -75,6 +76,8 @@ class HloSemantics(TensorSemantics):
         self, op: str, attrs: Attrs, operands: Sequence[Tensor], fact: Tensor, sizes: list[int]
     ) -> float:
         machine, size = self.machine, sizes[0]
+        if op == "Scale":
+            return size * machine.step + _INSTRUCTION * 1.5 if scalar(attrs[0], fact) else inf
         if op in SPELLINGS or op in MAPS.values():
             opcode = SPELLINGS[op][0] if op in SPELLINGS else attrs[0].opcode
             # An operand that is smaller than the result is written with a broadcast.

@@ -79,6 +79,8 @@ class Place:
     # Its axes are the loops around it, in their order.
     is_aligned: bool = False
     may_reduce: bool = False
+    # It is evaluated once for each row, in front of the loop over that row.
+    is_lifted: bool = False
     sites: dict[int, "Site"] = field(default_factory=dict)
     inner: dict[Hashable, "Place"] = field(default_factory=dict)
 
@@ -139,7 +141,9 @@ class Problem:
             value.kind is Kind.REDUCE and not self.machine.nests_loops
         ):
             return site.value in place.outputs and place is self._tops[place.outputs]
-        return value.kind is not Kind.REDUCE or place.may_reduce
+        if value.kind is not Kind.REDUCE:
+            return True
+        return place.may_reduce and not (place.is_lifted and self._is_better_apart(site.value))
 
     def can_load(self, site: Site) -> bool:
         is_literal = self.values[site.value].kind is Kind.LITERAL and site.place.touched
@@ -172,6 +176,25 @@ class Problem:
                 machine.write, part.size * value.itemsize, value.size * value.itemsize
             )
         return Price(cost, 1, written)
+
+    def _is_better_apart(self, reduction: int) -> bool:
+        """Whether rows that overflow the cache are faster in two kernels than in one.
+
+        A second kernel can overwrite an operand that nothing else needs, and its reads cost no
+        time while an expensive op is at work. Costs that add up can say neither.
+        """
+        values, source = self.values, self.values[reduction].operands[0]
+        if values[source].size * values[source].itemsize <= self.machine.cache:
+            return False
+        others = [user for user in self.users[source] if user != reduction]
+        is_stored = values[source].is_expensive or values[source].kind is Kind.OPAQUE
+        if is_stored and values[source].operands and len(others) == 1:
+            return True
+        return any(
+            values[last].is_expensive and values[last].kind is Kind.MAP
+            for user in others
+            for last in self.users[user]
+        )
 
     def _run(self, reduction: Value) -> int:
         shape = self.values[reduction.operands[0]].shape
@@ -210,7 +233,7 @@ class Problem:
             leads = value.axes == tuple(range(len(value.axes)))
             if leads and outer.is_aligned and self.machine.nests_loops and operand.size:
                 row = value.size // operand.size
-                place.trips = outer.trips / max(row, 1)
+                place.trips, place.is_lifted = outer.trips / max(row, 1), True
                 # Only one level: XLA does not lift a reduction out of another's loop.
                 is_top = outer is self._tops[outer.outputs]
                 place.may_reduce = is_top and row * value.itemsize in _ROW_BYTES

@@ -1,0 +1,89 @@
+"""Optimizing HLO text in tests, and running it in a worker that XLA may abort."""
+
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
+from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import egopt
+from egopt.formats.hlo.checking import cases_for, difference
+from egopt.formats.hlo.module import Instruction
+from egopt.formats.hlo.reading import parse
+from egopt.options import Options
+
+needs_jax = pytest.mark.skipif(find_spec("jaxlib") is None, reason="needs the jax extra")
+
+_workers: list[ProcessPoolExecutor] = []
+
+
+def optimized(text: str, **options: Any) -> egopt.Result:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "case.hlo")
+        path.write_text(text)
+        return egopt.optimize(path, **options)
+
+
+def entry_of(text: str) -> list[Instruction]:
+    module = parse(text, "output")
+    return module.computations[module.entry].instructions
+
+
+def opcodes_in(text: str) -> list[str]:
+    """Of every instruction in every computation, but for parameters and constants."""
+    computations = parse(text, "output").reachable()
+    opcodes = [inst.opcode for one in computations for inst in one.instructions]
+    return sorted(opcode for opcode in opcodes if opcode not in ("parameter", "constant"))
+
+
+def in_worker(function: Any, *arguments: Any) -> Any:
+    if not _workers:
+        _workers.append(ProcessPoolExecutor(1, get_context("spawn")))
+    try:
+        return _workers[0].submit(function, *arguments).result()
+    except BrokenProcessPool:
+        _workers.clear()
+        raise AssertionError("XLA aborted") from None
+
+
+def _outputs(text: str, way: str, inputs: list[Any]) -> list[Any]:
+    from egopt.formats.hlo import xla
+
+    ways = {
+        "stock": nullcontext,
+        "layouts": xla.default_layouts_in_fusions,
+        "pass": egopt.enable_jax,
+    }
+    with ways[way]():
+        return xla.run(xla.compile_text(text), inputs)
+
+
+def _dump(text: str) -> str:
+    from egopt.formats.hlo import xla
+
+    return xla.text_of_proto(
+        xla.compile_text(text).hlo_modules()[0].as_serialized_hlo_module_proto()
+    )
+
+
+def dump_of(text: str) -> str:
+    """The module as XLA has it after all of its passes."""
+    return in_worker(_dump, text)
+
+
+def assert_same(
+    before: str, *afters: tuple[str, str], tolerance: float = 1e-4, **options: Any
+) -> None:
+    """Each of `afters` is a text, and how to compile it: `stock`, `layouts` or `pass`."""
+    module = parse(before, "input")
+    inputs = cases_for(module.computations[module.entry], Options(check=True, **options))[0]
+    want = in_worker(_outputs, before, "stock", inputs)
+    for text, way in afters:
+        got = in_worker(_outputs, text, way, inputs)
+        assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in want], way
+        assert max(map(difference, want, got)) <= tolerance, way
