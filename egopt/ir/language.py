@@ -80,6 +80,10 @@ class Semantics(Generic[F]):
         """Whether a node of one operand would just be that operand. Rules then do not build it."""
         return False
 
+    def flaw(self, op: str, attrs: Attrs, operands: Sequence[F]) -> str | None:
+        """Why a node that a user's rule wants to build is ill-formed, if it is."""
+        return None
+
     def revise(self) -> bool:
         """Called when the input is in. True loads it again, to use what was learned late."""
         return False

@@ -9,14 +9,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from egopt.ir.graph import exactly
-from egopt.ir.language import VARIADIC, Language
+from egopt.errors import EgoptError
+from egopt.ir.graph import Attrs, exactly
+from egopt.ir.language import VARIADIC, Conflict, Language
 from egopt.saturate.patterns import FEW_READERS, Kind, is_term, pattern_of, split_term, unknown_name
 from egopt.saturate.rules import Rule
 from egopt.saturate.sexp import Form, Sexp, Text, show
 
 # Takes the e-graph and a match. Returns whether the rule fired.
 Applier = Callable[..., bool]
+
+# Where the first compiled line stands in the function's text.
+_FIRST_LINE = 4
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     "=": lambda a, b: a == b,
@@ -47,6 +51,13 @@ def _splice(vector: list[int], member: int, parts: list[int], find: Callable[[in
     return [part for item in vector for part in (parts if find(item) == member else [item])]
 
 
+def _vetted(terms: Any, op: str, attrs: Attrs, args: list[int]) -> int:
+    if flaw := terms.semantics.flaw(op, attrs, list(map(terms.fact, args))):
+        raise ValueError(flaw)
+    node: int = terms.add(op, attrs, args)
+    return node
+
+
 class _Compiler:
     def __init__(self, rule: Rule, language: Language) -> None:
         self.rule = rule
@@ -57,7 +68,10 @@ class _Compiler:
             for at, name in enumerate(self.pattern.captured)
         }
         self.lines: list[str] = []
-        self.globals: dict[str, Any] = {"splice": _splice, "exactly": exactly}
+        self.globals: dict[str, Any] = {"splice": _splice, "exactly": exactly, "vetted": _vetted}
+        # The part of the rule that is being compiled, and the one behind each line.
+        self.form: Sexp | None = None
+        self.forms: list[Sexp | None] = []
         self.acting = False
         # Inside `or` and `if`, a call with no answer yields None and the rule goes on.
         self.lenient = False
@@ -71,8 +85,9 @@ class _Compiler:
         barred = "is_settled" if self.rule.level == "exact" else "is_constant"
         self._require(f"not terms.semantics.{barred}(facts[{root}])")
         for guard in self.pattern.guards:
+            self.form = guard
             self._guard(guard)
-        self.acting = True
+        self.acting, self.form = True, None
         distances = "".join(f"terms.distances[{term}], " for term in terms)
         self._emit(f"terms.distance = max(({distances})) + {self.step}")
         unions = [union for action in self.rule.actions if (union := self._action(action))]
@@ -80,10 +95,28 @@ class _Compiler:
             raise self.rule.error("it has no union among its actions")
         for line in [*unions, "fired = True"]:
             self._emit(line)
-        body = "\n    ".join(["facts, fired = terms.facts, False", *self.lines, "return fired"])
-        exec(f"def apply(terms, {', '.join(parameters)}):\n    {body}", self.globals)
+        head = f"def apply(terms, {', '.join(parameters)}):\n facts, fired = terms.facts, False"
+        body = "\n  ".join([" try:", *self.lines, "return fired"])
+        self.globals["blame"] = self._blame
+        exec(f"{head}\n{body}\n except Exception as error: raise blame(error)", self.globals)
         applier: Applier = self.globals["apply"]
         return applier
+
+    def _blame(self, error: Exception) -> Exception:
+        """What a call raised on its arguments, as a mistake at its place in the rule."""
+        if isinstance(error, Conflict | EgoptError | MemoryError) or not error.__traceback__:
+            return error
+        form = self.forms[error.__traceback__.tb_lineno - _FIRST_LINE]
+        if not self.language.rule_folders and getattr(form, "head", None) not in BUILTINS:
+            return error  # From the caller's own Python, whose traceback is the best message.
+        cause = str(error)
+        if isinstance(error, AttributeError):
+            cause = f"it cannot take {error.obj!s:.60} there"
+        elif isinstance(error, TypeError):
+            cause = f"an argument is of the wrong kind ({cause.replace('Tensor', 'term')})"
+        mistake = self.rule.error(f"{show(form)} fails: {cause}" if form else cause, form)
+        mistake.__cause__ = error
+        return mistake
 
     def _guard(self, guard: Form) -> None:
         if guard.head == "within" and len(guard) > 2:
@@ -118,6 +151,12 @@ class _Compiler:
         return type(sexp) is str and sexp not in self.scope
 
     def _expression(self, sexp: Sexp) -> tuple[str, Kind]:
+        outer, self.form = self.form, sexp
+        compiled = self._part(sexp)
+        self.form = outer
+        return compiled
+
+    def _part(self, sexp: Sexp) -> tuple[str, Kind]:
         if type(sexp) is str:
             if sexp not in self.scope:
                 raise self.rule.error(f"nothing binds the variable {sexp}")
@@ -201,10 +240,11 @@ class _Compiler:
         else:
             args = f"[{', '.join([self._of_kind(operand, Kind.TERM) for operand in operands])}]"
         values = [self._of_kind(attr, Kind.VALUE) for attr in attrs]
+        add = "terms.add(" if self.rule.is_shipped else "vetted(terms, "
         if form.head not in self.language.ops:
-            return self._assign(f"terms.add(*{values[0]}, {args})")
+            return self._assign(f"{add}*{values[0]}, {args})")
         packed = "".join(f"exactly({value}), " for value in values)
-        return self._assign(f"terms.add({self._constant(form.head)}, ({packed}), {args})")
+        return self._assign(f"{add}{self._constant(form.head)}, ({packed}), {args})")
 
     def _leaves(self, form: Form) -> str:
         op = self.language.ops.get(str(form[1]))
@@ -237,6 +277,7 @@ class _Compiler:
 
     def _emit(self, line: str) -> None:
         self.lines.append("    " * self.loops + line)
+        self.forms.append(self.form)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
@@ -35,6 +35,8 @@ class Rule:
     actions: tuple[Sexp, ...]
     source: str
     line: int
+    # What a user's rule builds is vetted on each run. The shipped rules are verified once.
+    is_shipped: bool = False
 
     @property
     def aliases(self) -> tuple[str, ...]:
@@ -73,7 +75,7 @@ def read_rules(path: StrPath) -> list[Rule]:
 def shipped_rules(folder: str) -> tuple[Rule, ...]:
     files = sorted(Path(str(import_module("egopt.rules").__file__)).with_name(folder).glob("*.egg"))
     return tuple(
-        rule
+        replace(rule, is_shipped=True)
         for file in files
         for rule in parse_rules(file.read_text("utf-8"), f"rules/{folder}/{file.name}")
     )

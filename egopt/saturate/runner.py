@@ -111,7 +111,8 @@ class _Schedule:
         except Conflict as conflict:
             fired = ", ".join(sorted(run.matches))
             blame = f'the rule "{terms.maker}"' if terms.maker else f"one of the rules {fired}"
-            raise EgoptError(f"{blame} is unsound: {conflict}") from None
+            places = (f"{r.source}:{r.line}: " for r in self._rules if r.name is terms.maker)
+            raise EgoptError(f"{next(places, '')}{blame} is unsound: {conflict}") from None
         run.iterations += 1
         self._queue_retries(run)
         if run.stop_reason is not None:

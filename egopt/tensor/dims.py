@@ -4,6 +4,7 @@ Equal forms are equal values, so `==` proves equality; `!=` proves nothing.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from math import inf, prod
 from typing import TypeAlias
 
@@ -71,6 +72,19 @@ class Poly:
 
     def __mul__(self, other: "Dim") -> "Dim":
         return self if other == 1 else _times(self, other)
+
+    # For rules. An order that is not proved either way has no answer.
+    def __ge__(self, other: "Dim") -> bool | None:
+        return _ordered(self, other)
+
+    def __le__(self, other: "Dim") -> bool | None:
+        return _ordered(other, self)
+
+    def __gt__(self, other: "Dim") -> bool | None:
+        return _ordered(self - 1, other)
+
+    def __lt__(self, other: "Dim") -> bool | None:
+        return _ordered(other - 1, self)
 
     def __neg__(self) -> "Dim":
         return self * -1
@@ -284,6 +298,14 @@ def mentions(dim: Dim, atom: Atom) -> bool:
         for atoms, _ in terms_of(dim)
         for inner in atoms
     )
+
+
+def _ordered(a: Dim, b: Dim) -> bool | None:
+    if not isinstance(a, int | Poly) or not isinstance(b, int | Poly):
+        raise TypeError("an extent compares only with integers and extents")
+    with suppress(TooComplex):
+        return True if at_least(a, b) else False if at_least(b - 1, a) else None
+    return None
 
 
 def _single(atom: Atom) -> Poly:

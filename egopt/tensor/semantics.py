@@ -9,7 +9,7 @@ import numpy as np
 
 from egopt.ir.graph import Attrs, Graph, Node
 from egopt.ir.language import Semantics
-from egopt.tensor import dims, facts, values
+from egopt.tensor import dims, facts, values, vetting
 from egopt.tensor.constants import FLOATS, INT64, Constant, Stored
 from egopt.tensor.dims import Atom, Dim, Poly
 from egopt.tensor.facts import ABSENT, Tensor
@@ -92,6 +92,9 @@ class TensorSemantics(Semantics[Tensor]):
         if op == "Transpose":
             return bool(attrs[0]) and attrs[0] == tuple(range(len(attrs[0])))
         return op == "Scale" and attrs[0] == 1
+
+    def flaw(self, op: str, attrs: Attrs, operands: Sequence[Tensor]) -> str | None:
+        return vetting.flaw(op, attrs, operands)
 
     def revise(self) -> bool:
         """Extents that an op of the input needs equal are equal wherever the input runs at all."""

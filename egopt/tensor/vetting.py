@@ -1,0 +1,60 @@
+"""Whether a node that a user's rule builds is well formed. Typing alone passes over such nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from egopt.ir.graph import Attrs
+from egopt.tensor.constants import BOOL, Constant
+from egopt.tensor.dims import Poly
+from egopt.tensor.facts import ABSENT, Tensor
+from egopt.tensor.ops import OPS
+from egopt.tensor.ops.elementwise import broadcast_shapes
+
+_FLOAT = float, "a float, such as 1.0"
+_TEXT = str, "a string"
+_VECTOR = tuple, "a vector, such as (vec-of 1 0)"
+_INTEGER = int, "an integer"
+# By name. An attribute that is not listed is an integer.
+_ATTRIBUTES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("alpha", "beta", "epsilon", "factor"), _FLOAT),
+    **dict.fromkeys(("approximate", "auto_pad", "mode", "name", "reduction"), _TEXT),
+    **dict.fromkeys(("perm", "shape", "spans", "items", "kernel_shape", "dilations"), _VECTOR),
+    **dict.fromkeys(("pads", "strides", "output_padding", "output_shape"), _VECTOR),
+    "scale": (float | tuple, _FLOAT[1]),
+    "seed": (int | tuple, _INTEGER[1]),
+    "item": (int | Poly, "an extent"),
+    "to": (np.dtype, "a type, such as (dtype x)"),
+    "value": (Constant, "a constant, such as (scalar 1 x)"),
+}
+_LOGIC = ("And", "Or", "Xor", "Not")
+_ON_ANY_TYPE = ("Identity", "Cast", "Equal", "Where")
+
+
+def flaw(op: str, attrs: Attrs, operands: Sequence[Tensor]) -> str | None:
+    definition = OPS[op]
+    for name, value in zip(definition.attrs, attrs):
+        kind, wanted = _ATTRIBUTES.get(name, _INTEGER)
+        if not isinstance(value, kind) or isinstance(value, bool):
+            return f"the {name} of {op} is {value!r}, but must be {wanted}"
+    if not definition.elementwise and op not in ("MatMul", "Concat", "Sum"):
+        return None
+    if any(x is ABSENT for x in operands) or not _types_fit(op, operands):
+        return f"{op} does not take {' and '.join(map(str, operands))}"
+    shapes = [x.shape for x in operands if x.shape is not None and definition.elementwise]
+    try:
+        broadcast_shapes((), *shapes)
+    except ValueError as error:
+        return f"in {op}, {error}"
+    return None
+
+
+def _types_fit(op: str, operands: Sequence[Tensor]) -> bool:
+    if op == "Where" and operands[0].dtype is not None and operands[0].dtype != BOOL:
+        return False
+    alike = operands[1:] if op == "Where" else operands[:1] if op == "Pow" else operands
+    types = {x.dtype for x in alike if x.dtype is not None}
+    if len(types) != 1 or op in (*_ON_ANY_TYPE, "Concat"):
+        return len(types) <= 1
+    return (types == {BOOL}) == (op in _LOGIC)
