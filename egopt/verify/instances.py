@@ -237,7 +237,9 @@ class _Climber:
         self._calls = 0
         self._pattern, language = reading.pattern, reading.language
         counted = {name: self._counted(known) for name, known in language.functions.items()}
-        self._apply = applier_of(reading.rule, replace(language, functions=counted))
+        self._apply = applier_of(
+            replace(reading.rule, is_shipped=False), replace(language, functions=counted)
+        )
 
     def _counted(self, function: Function) -> Function:
         @wraps(function.call)
@@ -258,7 +260,7 @@ class _Climber:
         except Conflict as conflict:
             instance.conflict = str(conflict)
         except EgoptError as error:
-            instance.conflict = str(error).rpartition('": ')[2]
+            instance.conflict = str(error).partition('": ')[2]
         return 1000 + self._calls
 
 

@@ -33,7 +33,7 @@ class Failed(Exception):
 
 
 class NoKernel(Failed):
-    """onnxruntime lacks the op for this type."""
+    """The op does not exist for this type, so the cost model never chooses it."""
 
 
 def concrete(value: Any, sizes: Mapping[str, int]) -> Any:
@@ -134,7 +134,8 @@ def _session(op: str, attrs: Attrs, types: tuple[DType | None, ...]) -> Any:
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
     except Exception as error:
-        kind = NoKernel if "NOT_IMPLEMENTED" in str(error) else Failed
+        lacking = "NOT_IMPLEMENTED" in str(error) or "of input parameter" in str(error)
+        kind = NoKernel if lacking else Failed
         return kind(str(error).rpartition(" : ")[2][:160])
 
 
