@@ -1,6 +1,7 @@
 """The rules that ship, and those of users' files, each with the language that it is written in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -10,8 +11,15 @@ from egopt.saturate.actions import applier_of
 from egopt.saturate.rules import Rule, read_rules, shipped_rules
 from egopt.scalar.language import SCALAR
 from egopt.tensor.language import TENSOR
+from egopt.tensor.planning.language import PLANNING
+from egopt.verify.instances import calls
 
-LANGUAGES = {language.name: language for language in (TENSOR, SCALAR)}
+# HLO adds rules to those of tensors, in the same words.
+LANGUAGES = {
+    "tensor": replace(TENSOR, rule_folders=(*TENSOR.rule_folders, "hlo")),
+    "scalar": SCALAR,
+    "planning": PLANNING,
+}
 
 
 class Entry(NamedTuple):
@@ -39,18 +47,17 @@ def _of_file(file: str, languages: Sequence[Language]) -> list[Entry]:
     rules = read_rules(file)
     if not rules:
         raise EgoptError(f"{file}: it holds no rule")
+    words = {c.head for rule in rules for part in rule.query + rule.actions for c in calls(part)}
     found: list[Entry] = []
-    mistakes: list[tuple[int, bool, EgoptError]] = []
+    mistakes: list[tuple[int, EgoptError]] = []
     for language in languages:
-        for done, rule in enumerate(rules):
-            try:
+        try:
+            for rule in rules:
                 applier_of(rule, language)
-            except EgoptError as error:
-                mistakes.append((done, f"no {language.name} op" not in str(error), error))
-                break
-        else:
             found += [Entry(language.name, rule) for rule in rules]
+        except EgoptError as error:
+            mistakes.append((len(words & {*language.ops, *language.functions}), error))
     if not found:
-        # The language that the file got furthest in is most likely the one that was meant.
-        raise max(mistakes, key=lambda mistake: mistake[:2])[2]
+        # The language that knows most of the file's words is the one that was meant.
+        raise max(mistakes, key=lambda mistake: mistake[0])[1]
     return found

@@ -16,7 +16,7 @@ from egopt.verify.instances import Misfit, Refuted
 
 T = TypeVar("T")
 
-# The solver's limit for one formula, in its own steps, so that every machine gets one verdict.
+# The solver's limit for one formula, in its own steps, so that a slow machine proves as much.
 _STEPS = 3_000_000
 
 
@@ -74,7 +74,7 @@ class Theory:
 
     def admits(self, op: str) -> bool:
         """Whether a proof about single values says anything of a pattern with this op."""
-        return True
+        return False
 
 
 def prove(rule: Rule, language: Language, theory: type[Theory]) -> str | None:
@@ -98,16 +98,18 @@ def prove(rule: Rule, language: Language, theory: type[Theory]) -> str | None:
     return None
 
 
-def _solve(goal: Any, splits: Sequence[Callable[[], list[Any]]]) -> tuple[Any, Any]:
+def _solve(
+    goal: Any, splits: Sequence[Callable[[], list[Any]]], steps: int = _STEPS
+) -> tuple[Any, Any]:
     """If the goal is too hard as a whole, takes it case by case."""
     solver = z3.Solver()
-    solver.set(rlimit=_STEPS // 8 if splits else _STEPS)
+    solver.set(rlimit=steps)
     solver.add(goal)
     verdict = solver.check()
     if verdict == z3.unknown and splits:
         cases = splits[0]()
         for case in [*cases, z3.Not(z3.Or(*cases))]:
-            verdict, solver = _solve(z3.And(case, goal), ())
+            verdict, solver = _solve(z3.And(case, goal), (), steps // 8)
             if verdict != z3.unsat:
                 break
     return verdict, solver

@@ -91,9 +91,9 @@ class Reading:
         for guard in self.pattern.guards:
             if guard.head == "=" and len(guard) == 3 and isinstance(guard[1], Form):
                 self.answers[tuple(map(str, guard[1]))] = guard[2]
-            calls = list(_calls(guard))
-            numbers: list[Any] = [x for call in calls for x in call if type(x) in (int, float)]
-            for call in calls:
+            forms = list(calls(guard))
+            numbers: list[Any] = [x for call in forms for x in call if type(x) in (int, float)]
+            for call in forms:
                 for name in (part for part in call[1:] if type(part) is str):
                     self.asked.setdefault(name, []).append(call.head)
                     self.numbers.setdefault(name, []).extend(numbers)
@@ -123,6 +123,11 @@ class Instance(Generic[F]):
     def check(self) -> bool:
         """Raises `Refuted`. False if the instance could not be run."""
         raise NotImplementedError
+
+    def description(self) -> str:
+        """Equal for two instances that are the same."""
+        record = self.record
+        return f"{record.nodes} {list(map(record.semantics.type_name, record.facts))}"
 
     def build(self) -> None:
         for atom in self.reading.pattern.atoms:
@@ -162,10 +167,8 @@ class Instance(Generic[F]):
         return self.bound[slot]
 
     def node(self, atom: Atom, op: str, attrs: Attrs, operands: list[int]) -> int:
-        if atom.table.name != op and self.bound.setdefault(str(atom.attrs[0]), (op, attrs)) != (
-            op,
-            attrs,
-        ):
+        member = op, attrs
+        if atom.table.name != op and self.bound.setdefault(str(atom.attrs[0]), member) != member:
             raise Misfit
         if atom.table.arity == VARIADIC:
             self.bound[atom.operands[0]] = tuple(operands)
@@ -215,9 +218,7 @@ def explore(
         reached = climber.climb(instance)
         idle += 1
         if instance.record.equations or instance.conflict:
-            if (
-                key := repr((instance.record.nodes, list(map(str, instance.record.facts))))
-            ) in seen:
+            if (key := instance.description()) in seen:
                 continue
             seen.add(key)
             tally.fired += 1
@@ -264,8 +265,8 @@ class _Climber:
         return 1000 + self._calls
 
 
-def _calls(sexp: Sexp) -> Iterator[Form]:
+def calls(sexp: Sexp) -> Iterator[Form]:
     if isinstance(sexp, Form):
         yield sexp
         for part in sexp:
-            yield from _calls(part)
+            yield from calls(part)

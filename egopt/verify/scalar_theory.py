@@ -93,6 +93,9 @@ class ScalarTheory(Theory):
     def _truth(self) -> str:
         return str(self.choose(TRUTHS))
 
+    def admits(self, op: str) -> bool:
+        return True
+
     def variable(self, name: str, type_: str) -> Term:
         if type_ in INTEGERS and (width := INTEGERS[type_]) > 8:
             # Only its low byte counts in a shift amount, so all its widths give one formula.

@@ -96,6 +96,8 @@ class TensorTheory(Theory):
             raise Misfit
         if (op in _LOGIC) != (type_ == "bool") and op != "Equal":
             raise Misfit
+        if op in ("Neg", "Relu") and type_[0] == "u":
+            raise Misfit
         if op in _RELATIONS:
             return Term("bool", _RELATIONS[op](*map(_number, operands)))
         if op in _LOGIC or op in _RING:

@@ -57,6 +57,11 @@ def _methods(language: Language) -> tuple[Any, Any]:
         from egopt.verify.scalar_theory import ScalarTheory
 
         return ScalarInstance, ScalarTheory
+    if language.name == "planning":
+        from egopt.verify.formulas import Theory
+        from egopt.verify.plan_instances import PlanInstance
+
+        return PlanInstance, Theory
     import_extra("onnxruntime", "verify", "egopt rules verify")
     from egopt.verify.tensor_checks import CheckedTensors
     from egopt.verify.tensor_theory import TensorTheory

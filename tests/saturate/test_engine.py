@@ -123,6 +123,6 @@ def test_a_graph_does_not_depend_on_its_batch():
 def test_an_unsound_rule_is_named():
     rules = '(rewrite (Mul a b) (Mul b a))\n(rewrite (Add a b) a :name "forgetful")'
     with pytest.raises(
-        EgoptError, match='^toy.egg:2: the rule "forgetful" is unsound: . is not .$'
+        EgoptError, match=r'^toy.egg:2: the rule "forgetful" is unsound: . is not .$'
     ):
         run(rules, terms_of(("Add", 1, 2)))
