@@ -17,7 +17,7 @@ from egopt.files import StrPath, write_bytes
 from egopt.formats import Program
 from egopt.ir.graph import Graph
 from egopt.options import Options
-from egopt.pipeline import Pipeline, Progress
+from egopt.pipeline import PLAN_SUFFIX, Pipeline, Progress
 
 if TYPE_CHECKING:
     from egopt.formats.custom import Language
@@ -51,6 +51,12 @@ class Result:
     def egraphs(self) -> dict[str, EGraph]:
         """The e-graph of every function or body, by name."""
         return {name: outcome.egraph() for name, outcome in self._pipeline.outcomes.items()}
+
+    def _plan_egraph(self) -> EGraph | None:
+        """The e-graph of the main graph's kernel plans, in a format that has them."""
+        outcomes = self._pipeline.outcomes
+        plan = outcomes.get(next(iter(outcomes), "") + PLAN_SUFFIX)
+        return None if plan is None or "fusion" not in self.report else plan.egraph()
 
     def save(self, path: StrPath) -> None:
         """Write the program. An existing file is replaced only when the new one is whole."""

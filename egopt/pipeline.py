@@ -22,6 +22,9 @@ from egopt.saturate.terms import Terms
 # Told what is being done, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
 
+# What the name of an e-graph of kernel plans adds to that of its graph.
+PLAN_SUFFIX = ".plan"
+
 _EXACT_SECONDS = 10.0
 
 

@@ -90,6 +90,10 @@ def _optimize_file(
     result = api.run(source, options, progress)
     if dump is not None:
         result.egraph.save(dump)
+        if (plan := result._plan_egraph()) is not None:
+            beside = dump.with_name(f"{dump.stem}.plan{dump.suffix}")
+            require_distinct(source, output, beside)
+            plan.save(beside)
     if output is not None:
         result.save(output)
     return result.report

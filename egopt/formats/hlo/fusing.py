@@ -1,16 +1,17 @@
 """From a plan to fusion instructions, with repeats merged and dead code dropped once more."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from itertools import groupby
 
 from egopt.formats.hlo.inlining import without_dead_code
 from egopt.formats.hlo.kernels import Setting
-from egopt.formats.hlo.module import Computation, Instruction, Type, tuple_of
+from egopt.formats.hlo.module import Computation, Instruction, tuple_of
 from egopt.formats.hlo.opcodes import ELEMENTWISE
 from egopt.tensor.planning.plans import Kernel, Plan, kernels_of
 from egopt.tensor.planning.sites import Problem, Site
 
 _ELEMENTWISE = ELEMENTWISE | {"constant"}
+_NEUTRAL = frozenset({"0", "0.0", "-0", "-0.0", "inf", "-inf", "true", "false"})
 
 
 class Fuser:
@@ -81,7 +82,10 @@ class Fuser:
         self.left_to_xla += any(self._problem.values[s.value].work for s in outside & set(sites))
         working = {site.value for site in inside if self._insts[site.value].opcode != "constant"}
         # One instruction is a kernel as it stands, and XLA can still simplify it.
-        if len(working) <= 1 and not self.setting.is_final:
+        is_bare = len(working) <= 1 or (
+            len(results) == 1 and self._would_be_reshaped(inside, outside & set(sites))
+        )
+        if is_bare and not self.setting.is_final:
             return set(), set(sites)
         return inside, outside
 
@@ -105,10 +109,7 @@ class Fuser:
             held[site] = body.setdefault((site.value, operands), copy)
         roots = [held[site] for site in results]
         instructions, root = [*parameters.values(), *body.values()], roots[0]
-        if len(roots) == 1 and self._would_be_reshaped(body.values(), parameters):
-            instructions += _passed_through_select(root)
-            root = instructions[-1]
-        elif len(roots) > 1:
+        if len(roots) > 1:
             root = Instruction("results", tuple_of(x.type for x in roots), "tuple", tuple(roots))
             instructions.append(root)
         stem = "_".join(dict.fromkeys(x.opcode for x in roots))
@@ -123,14 +124,22 @@ class Fuser:
         steps = [(inst.meaning, *(numbers[x] for x in inst.operands)) for inst in instructions]
         return self._keep(fusion, tuple(steps))
 
-    def _would_be_reshaped(
-        self, body: Iterable[Instruction], operands: Iterable[Instruction]
-    ) -> bool:
-        """XLA moves reshapes across a wholly elementwise fusion, and forgets its body."""
-        if self.setting.is_final or any(x.opcode not in _ELEMENTWISE for x in body):
-            return False
+    def _would_be_reshaped(self, inside: set[Site], outside: set[Site]) -> bool:
+        """XLA moves reshapes across a wholly elementwise fusion, and forgets its body.
+
+        It cannot if some operand is sure to stay what it is.
+        """
+        insts = [self._insts[site.value] for site in inside]
+        added = {x for inst in insts if inst.opcode in ("add", "subtract") for x in inst.operands}
+        for inst in insts:
+            # XLA first drops the broadcast of a neutral element, as in x * 1.
+            literal = _filling(inst)
+            is_neutral = literal in _NEUTRAL or (literal == "1" and inst not in added)
+            if inst.opcode not in _ELEMENTWISE and not is_neutral:
+                return False
+        operands = {x for site in inside for x in self._problem.operands(site)} - inside - outside
         steady = ("fusion", "parameter") if self._is_entry else ("fusion",)
-        return not any(operand.opcode in steady for operand in operands)
+        return not any(self._stored[site.value].opcode in steady for site in operands)
 
     def _keep(self, inst: Instruction, meaning: Hashable = None) -> Instruction:
         """A repeat is merged at once, since XLA aborts on a fusion with one operand twice."""
@@ -142,9 +151,6 @@ class Fuser:
         return inst
 
 
-def _passed_through_select(value: Instruction) -> list[Instruction]:
-    """The same value by way of a broadcast, which costs nothing once it is compiled."""
-    true = Instruction("true", Type("pred"), "constant", literal="true")
-    type_ = Type("pred", value.type.extents)
-    always = Instruction("always", type_, "broadcast", (true,), {"dimensions": "{}"})
-    return [true, always, Instruction("same", value.type, "select", (always, value, value))]
+def _filling(inst: Instruction) -> str | None:
+    is_fill = inst.opcode == "broadcast" and inst.operands[0].opcode == "constant"
+    return inst.operands[0].literal if is_fill else None

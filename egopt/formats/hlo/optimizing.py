@@ -14,16 +14,13 @@ from egopt.formats.hlo.literals import is_elided
 from egopt.formats.hlo.module import Computation, Module
 from egopt.formats.hlo.opcodes import Effects
 from egopt.formats.hlo.semantics import HLO
-from egopt.pipeline import Pipeline
+from egopt.pipeline import PLAN_SUFFIX, Pipeline
 from egopt.report import Report
 from egopt.tensor.planning.merger import Tally, merger_plan
 from egopt.tensor.planning.plans import price_of, total
 from egopt.tensor.planning.prices import MACHINES
 from egopt.tensor.planning.search import Search, improve
 from egopt.tensor.planning.sites import Price
-
-# What the name of a planning e-graph adds to that of its computation.
-PLAN_SUFFIX = ".plan"
 
 
 def optimize_module(given: Module, pipeline: Pipeline, *, in_pass: bool = False) -> Module:

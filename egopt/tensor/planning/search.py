@@ -27,7 +27,8 @@ def improve(searches: Sequence[Search], pipeline: Pipeline, *, multi_output: boo
     if multi_output:
         batch = []
         for search in searches:
-            proposal = grouped(search.problem, search.plan)
+            with pipeline.report.phase("group"):
+                proposal = grouped(search.problem, search.plan)
             if price_of(search.problem, proposal) < price_of(search.problem, search.plan):
                 batch.append((search, [proposal, search.plan]))
         _explore(batch, pipeline)
@@ -37,8 +38,10 @@ def _explore(batch: Sequence[tuple[Search, list[Plan]]], pipeline: Pipeline) -> 
     """Extraction starts from the first plan of each list, so its result is never dearer."""
     skipped, report = set(pipeline.options.skip), pipeline.report
     rules = [rule for rule in shipped_rules("planning") if skipped.isdisjoint(rule.aliases)]
-    graphs = [_terms_of(search.problem, seeds) for search, seeds in batch]
-    for (search, _), run in zip(batch, saturate(graphs, rules, PLANNING, pipeline.limits)):
+    with report.phase("plan"):
+        graphs = [_terms_of(search.problem, seeds) for search, seeds in batch]
+        runs = saturate(graphs, rules, PLANNING, pipeline.limits)
+    for (search, _), run in zip(batch, runs):
         # Each iteration looks one op deeper, so to stop after the last is no loss to report.
         reason = run.stop_reason if run.stop_reason != "iteration-limit" else None
         search.outcome = pipeline.choose(run.terms, reason or "saturated")
