@@ -1,0 +1,109 @@
+"""What egopt writes is compiled and run by XLA: from a file, from a dump, and as a pass."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hlo_running import assert_same, dump_of, in_worker, optimized, run_under_jit
+from random_hlo import random_module
+
+import egopt
+from egopt.errors import CheckError, EgoptError
+from egopt.formats.hlo.checking import compare, difference
+from egopt.formats.hlo.reading import parse
+from egopt.options import Options
+
+programs = pytest.importorskip("hlo_programs", reason="needs the jax extra")
+PROGRAMS = programs.programs(128)
+PROGRAMS["transformer_step"] = programs.transformer_step(1, length=8, width=16)
+EXAMPLE = Path(__file__).parents[2] / "serialized" / "sources" / "rms_norm.hlo"
+
+
+def every_way(text: str) -> list[tuple[str, str]]:
+    multi = optimized(text, multi_output=True).output
+    return [(optimized(text).output, "stock"), (multi, "layouts"), (text, "pass")]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_modules(seed):
+    text = random_module(seed, steps=20)
+    assert_same(text, *every_way(text))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_jax_programs(name):
+    text = programs.hlo_of(PROGRAMS[name])
+    assert_same(text, *every_way(text), tolerance=2e-2 if name == "half_precision" else 1e-4)
+
+
+@pytest.mark.parametrize("name", ["branching", "cross_entropy", "lstm"])
+def test_a_dump_comes_out_fit_for_stock_xla(name):
+    text = programs.hlo_of(PROGRAMS[name])
+    dump = dump_of(text)
+    assert "is_scheduled=true" in dump and "fusion(" in dump
+    assert_same(text, (optimized(dump).output, "stock"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = f32[64] reshape(x)\n n = f32[64] sine(r)\n o = f32[64] multiply(n, n)",
+        "n = f32[8,8] sine(x)\n t = f32[8,8] transpose(n), dimensions={1,0}\n o = f32[8,8] add(t, n)",
+        "n = f32[8,8] abs(x)\n r = f32[8,8] reverse(n), dimensions={0}\n o = f32[8,8] add(r, n)",
+        "n = f32[8,8] sine(x)\n o = f32[16,8] concatenate(n, x), dimensions={0}",
+        "n = f32[8,8] logistic(x)\n o = f32[8,8] multiply(n, x)",
+        "i = f32[8] iota(), iota_dimension=0\n a = f32[8,8] broadcast(i), dimensions={0}\n"
+        "b = f32[8,8] broadcast(i), dimensions={1}\n o = f32[8,8] subtract(a, b)",
+        "r = f32[64] reshape(x)\n c = f32[] constant(0)\n z = f32[64] broadcast(c), dimensions={}\n"
+        "a = f32[64] add(r, z)\n o = f32[64] sine(a)",
+    ],
+)
+def test_fusions_that_stock_xla_cannot_compile_are_not_written(body):
+    text = f"HloModule m\nENTRY main {{\nx = f32[8,8] parameter(0)\n{body}\n}}"
+    assert_same(text, (optimized(text, math="exact", skip="motion").output, "stock"))
+
+
+def test_the_pass_fuses_inside_jit_and_turns_off():
+    error, kernels, reports_after = in_worker(run_under_jit)
+    assert error < 1e-6
+    assert kernels == {"before": 3, "after": 1, "compiled": 1, "compiled when off": 3}
+    assert reports_after == 1
+
+
+def test_the_pass_rejects_bad_options_at_once():
+    for options in ({"bind": {}}, {"costs": {"lunch": 1}}, {"skip": "nothing"}):
+        with pytest.raises(EgoptError):
+            egopt.enable_jax(**options)
+
+
+def test_check_passes_a_right_output():
+    result = egopt.optimize(EXAMPLE, multi_output=True, check=True)
+    assert result.report["check"].startswith("in 2 runs of XLA")
+    assert result.report["after"]["kernels"] == 1
+
+
+def one_op(body: str, fused: bool = False):
+    inner = f"x = f32[4,4] parameter(0)\n{body}"
+    call = "x = f32[4,4] parameter(0)\nr = f32[4,4] fusion(x), kind=kLoop, calls=f"
+    text = f"f {{\n{inner}\n}}\nmain {{\n{call}\n}}" if fused else f"main {{\n{inner}\n}}"
+    return parse(text, "case")
+
+
+def test_check_fails_a_wrong_output():
+    with pytest.raises(CheckError, match="output 0 differs"):
+        compare(
+            one_op("r = f32[4,4] abs(x)"), one_op("r = f32[4,4] negate(x)"), Options(check=True)
+        )
+
+
+def test_check_outlives_an_abort():
+    body = "t = f32[4,4] transpose(x), dimensions={1,0}\nr = f32[4,4] add(t, x)"
+    with pytest.raises(CheckError, match="not the output: its process ended"):
+        compare(one_op(body), one_op(body, fused=True), Options(check=True))
+
+
+def test_differences_in_nan_and_in_integers_count_in_full():
+    assert difference(np.array([1.0, np.nan]), np.array([1.0, np.nan])) == 0
+    assert not difference(np.array([1.0, 2.0]), np.array([1.0, np.nan])) <= 1
+    assert difference(np.array([1.0, np.inf]), np.array([1.0, 1e300])) == np.inf
+    assert difference(np.array([10**9]), np.array([10**9 + 1])) == np.inf
