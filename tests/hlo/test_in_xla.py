@@ -15,7 +15,7 @@ from egopt.options import Options
 
 programs = pytest.importorskip("hlo_programs", reason="needs the jax extra")
 PROGRAMS = programs.programs(128)
-PROGRAMS["transformer_step"] = programs.transformer_step(1, length=8, width=16)
+PROGRAMS["transformer_step"] = programs.transformer_step(1, batch=1, length=8, width=16)
 EXAMPLE = Path(__file__).parents[2] / "serialized" / "sources" / "rms_norm.hlo"
 
 

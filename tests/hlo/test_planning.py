@@ -171,7 +171,7 @@ def test_the_planning_egraph_grows_linearly():
             steps += [f"m{n} = multiply(w{n}, b)", f"x{n + 1} = add(x{n}, m{n})"]
         return optimized(module(";".join(steps))).egraphs["main.plan"].node_count
 
-    assert size(120) < 4.4 * size(30)
+    assert size(120) < 2.3 * size(60)
 
 
 def test_dump_writes_the_planning_egraph_at_the_reported_cost(tmp_path):

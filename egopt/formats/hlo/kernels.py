@@ -155,7 +155,7 @@ def _value(inst: Instruction, operands: tuple[int, ...], setting: Setting) -> Va
         value.work = machine.strided / 2
     elif kind is Kind.MAP:
         value.work = machine.ops.get(inst.opcode, machine.step)
-        value.is_expensive = value.work > 4 * machine.step
+        value.is_expensive = value.work > 3 * machine.step
     shares_kernel = kind in (Kind.MAP, Kind.REDUCE) and not setting.is_left_to_xla(inst)
     # A scalar is left alone: XLA must still recognize the counter of a loop.
     if shares_kernel and (value.size > 1 or kind is Kind.REDUCE):

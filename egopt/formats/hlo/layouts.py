@@ -32,9 +32,9 @@ def can_forget_layouts(module: Module) -> bool:
             return False
         if inst.opcode == "bitcast":
             old, new = inst.operands[0].type, inst.type
-            if not (old.is_static and new.is_static and old.nbytes == new.nbytes):
+            if not (old.is_static and new.is_static and old.size == new.size):
                 return False
-            if old.element != new.element:
+            if old.itemsize != new.itemsize:
                 return False
         elif inst.opcode == "custom-call":
             if any(layouts) and "operand_layout_constraints" not in inst.attrs:
@@ -93,6 +93,8 @@ def _spelled_bitcast(bitcast: Instruction, operand: Instruction) -> list[Instruc
         ("transpose", new.shape, tuple(map(after.index, range(len(after))))),
     ]
     made: list[Instruction] = []
+    if old.element != new.element:
+        steps.insert(0, ("bitcast-convert", old.shape, None))
     for opcode, shape, order in steps:
         if order is None or list(order) != sorted(order):
             attrs = {} if order is None else {"dimensions": braced(order)}

@@ -36,6 +36,8 @@ class Space(Semantics[Subject]):
         self._distances: dict[Site, int] = {}
         self._wanted: dict[Site, int] = {}
         self._spent: Counter[int] = Counter()
+        # A later search has the answer of an earlier one among its seeds, and needs less room.
+        self._spare = _SPARE_SITES // len(seeds) ** 2
         for seed in seeds:
             for kernel in kernels_of(seed):
                 self._distances.update(dict.fromkeys(kernel.computed, 0))
@@ -96,7 +98,7 @@ class Space(Semantics[Subject]):
             distance = self._wanted.get(site, 0)
             if not problem.values[site.value].is_free and site.value not in site.place.outputs:
                 distance += site.value in self._stored
-                if distance > _FARTHEST or self._spent[site.value] >= _SPARE_SITES:
+                if distance > _FARTHEST or self._spent[site.value] >= self._spare:
                     return None
                 self._spent[site.value] += 1
             self._distances[site] = distance

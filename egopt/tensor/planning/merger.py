@@ -17,8 +17,8 @@ EXPENSIVE = "the fusion would repeat an expensive instruction"
 MORE_BYTES = "merging would move over 10% more bytes"
 
 _ALLOWED_BYTES = 1.1
-# In one kernel, a value is computed at no more sites than this.
-_MOST_SITES = 8
+# A fusion is copied no more often than this, so that a plan stays linear in the program's size.
+_MOST_SITES = 12
 
 
 @dataclass
@@ -113,7 +113,7 @@ class _Merger:
         for user in users:
             own = [site for site in user.loaded if site.value == index]
             kernel = user.grown(problem, own, lambda site: site.value in inside)
-            if kernel is None or len(own) > _MOST_SITES:
+            if kernel is None or len(sites) + len(own) > _MOST_SITES:
                 return UNFIT_USER
             if not all(site.value in self.plan for site in kernel.loaded):
                 return UNFIT_USER

@@ -51,7 +51,8 @@ def _explore(batch: Sequence[tuple[Search, list[Plan]]], pipeline: Pipeline) -> 
 
 
 def _terms_of(problem: Problem, seeds: Sequence[Plan]) -> Terms[Subject]:
-    terms = Terms(Space(problem, seeds))
+    space = Space(problem, seeds)
+    terms = Terms(space)
     stored = _enter(terms, problem, seeds[0])
     terms.inputs = list(range(len(terms.nodes)))
     terms.roots = [stored[root] for root in problem.roots]
@@ -59,7 +60,8 @@ def _terms_of(problem: Problem, seeds: Sequence[Plan]) -> Terms[Subject]:
         _enter(terms, problem, seed)
     names = {"Library": "InMemory", "Result": "InMemory", "Kernel": "Launched"}
     for op, attrs, _ in list(terms.nodes):
-        if op != "Read":
+        # Rules match on names, and a site that cannot be loaded has no alternative to find.
+        if op != "Read" and (op != "Compute" or space.fetch(attrs[0])):
             terms.add(names.get(op, "InRegister"), attrs, [])
     terms.rebuild()
     return terms
