@@ -26,6 +26,7 @@ from egopt.formats import Program
 from egopt.options import Options
 from egopt.pipeline import Pipeline, Progress
 from egopt.report import Report
+from egopt.scalar.language import SCALAR
 
 ROOTS = ("true", "parentless")
 
@@ -134,6 +135,8 @@ def _run(
 ) -> Iterator[Dump]:
     """Adds to `total`, and yields dumps in an order that does not depend on the workers."""
     deadline = None if options.time_limit is None else time.time() + options.time_limit
+    if {formats.format_of(name) for name in names} <= {"clif", "spirv"}:
+        Pipeline(options).rules(SCALAR)  # A mistake in the options is reported once, not by file.
     batches = _batches(folder, names)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = min(jobs or cores or 1, len(batches))

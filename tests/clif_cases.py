@@ -23,7 +23,7 @@ from egopt.scalar.language import SCALAR
 
 def optimized(text: str, **options):
     """The output, read again from its text and checked against the input, and the report."""
-    program, pipeline = ClifProgram(parse(text, "input")), Pipeline(Options(**options))
+    program, pipeline = ClifProgram(parse(text, "input")), Pipeline(Options(check=True, **options))
     output = ClifProgram(parse(program.optimized(pipeline).as_object(), "output"))
     if pipeline.math(SCALAR) == "exact":
         program.check(output, pipeline)

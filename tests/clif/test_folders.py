@@ -91,3 +91,8 @@ def test_no_archive_is_left_when_nothing_could_be_read(tmp_path):
     with pytest.raises(egopt.EgoptError, match=r"bad\.clif:1: expected a function"):
         folders.dump_corpus(tmp_path, tmp_path / "out.zip", Options(), 1, quiet)
     assert [path.name for path in tmp_path.iterdir()] == ["bad.clif"]
+
+
+def test_a_wrong_option_is_one_error(corpus):
+    with pytest.raises(egopt.EgoptError, match='--skip names "add-zer"'):
+        folders.optimize_folder(corpus, None, Options(skip="add-zer"), 1, quiet)

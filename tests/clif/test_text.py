@@ -145,6 +145,10 @@ def test_broken_function(tmp_path, body, message):
         ("define i32 @f() {", "1: expected a function"),
         ("\nfunction %f() {\nblock0:\nreturn\n", "4: the file ends inside the function of line 2"),
         ("function %f(i32) {\nblock0:\nreturn\n}", "2: the parameters of block0 are not those"),
+        (
+            "function %f() {\nfn0 = %g() -> i8\nblock0:\nreturn_call fn0()\n}",
+            r"4: return takes \(\), but gets \(i8\)",
+        ),
         ("function %f() {\n}", "2: %f has no block"),
     ],
 )

@@ -258,13 +258,17 @@ class InstructionReader:
             cause = "is no branch that egopt knows" if edges else "needs a block to go on in"
             raise ValueError(f"{opcode} {cause}")
         operands = [self._types.get(arg, UNKNOWN) for arg in args]
-        if opcode in ("call", "call_indirect"):
+        if opcode in opcodes.CALLS:
             entity = _ENTITY.search(text)
             if entity is None or entity[0] not in self._declarations.signatures:
                 raise ValueError(f"{entity[0] if entity else 'the callee'} is not declared")
             params, returns = self._declarations.signatures[entity[0]]
-            _require_types(entity[0], params, operands[opcode != "call" :])
-            types: list[str] | None = list(returns)
+            args_ = operands[opcode.endswith("indirect") :]
+            # After its arguments, a call that may throw can name values for its handlers.
+            _require_types(entity[0], params, args_[: len(params)] if edges else args_)
+            if opcode.startswith("return"):
+                _require_types("return", self._declarations.signature.returns, list(returns))
+            types: list[str] | None = [] if opcode in EXITS else list(returns)
         else:
             types = opcodes.result_types(opcode, suffix, operands)
         if opcode == "return":

@@ -8,7 +8,7 @@ from egopt.formats.clif.dialect import size_of
 from egopt.formats.clif.literals import parse_float, parse_integer
 from egopt.formats.clif.machine import STACK, STACK_END, Machine, Trap, comparable
 from egopt.formats.clif.module import Definition, Module
-from egopt.formats.clif.opcodes import BITWISE, CORE, OVERFLOWS
+from egopt.formats.clif.opcodes import BITWISE, CALLS, CORE, OVERFLOWS
 from egopt.scalar.function import OTHER, PURE, Access, Inst, edge_taken
 from egopt.scalar.ops import MASKS, MEANINGS, WIDTHS, evaluate, signed
 
@@ -19,9 +19,6 @@ Frame = Generator[Call, Sequence[int], Sequence[int]]
 _CODE = 0x6000_0000
 _SLOT = re.compile(r"(ss\d+)\s*([-+]\w+)?")
 _CALLEE = re.compile(r"\bfn\d+")
-_CALLS = frozenset(
-    f"{prefix}call{suffix}" for prefix in ("", "return_", "try_") for suffix in ("", "_indirect")
-)
 _LIBRARY = {
     f"%{name}F{width}": (op, f"f{width}")
     for name, op in zip(
@@ -102,7 +99,7 @@ class Interpreter:
                     values[result] = bits
                 elif op == "Const":
                     values[inst.results[0]] = inst.attrs[1]
-                elif op in _CALLS:
+                elif op in CALLS:
                     results = yield from self._call(definition, inst, operands)
                     if op.startswith("return"):
                         return results
@@ -131,9 +128,9 @@ class Interpreter:
             callee = self._definitions[number]
             if callee.declarations.signature == signature:
                 return (yield callee, args[: len(signature.params)], inst.op.startswith("return"))
-        if name in _LIBRARY and len(args) == MEANINGS[_LIBRARY[name][0]].arity:
+        if name in _LIBRARY:
             op, type_ = _LIBRARY[name]
-            if all(types[arg] == type_ for arg in inst.args):
+            if signature == ((type_,) * MEANINGS[op].arity, (type_,)):
                 return [evaluate(op, type_, type_, args) or 0]
         return self._guess(inst, operands, types, signature.returns if signature else ())
 

@@ -87,7 +87,9 @@ EXITS = frozenset(
     {"jump", "brif", "br_table", "return", "trap"}
     | {"return_call", "return_call_indirect", "try_call", "try_call_indirect"}
 )
-CONSTANTS = frozenset({"iconst", "f16const", "f32const", "f64const", "f128const", "vconst"})
+CALLS = frozenset(
+    f"{prefix}call{suffix}" for prefix in ("", "return_", "try_") for suffix in ("", "_indirect")
+)
 
 _GIVE_THEIR_SUFFIX = frozenset(
     {"stack_addr", "func_addr", "vconst", "splat", "bitcast", "vhigh_bits", "stack_load", "load"}

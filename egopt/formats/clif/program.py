@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from egopt.errors import EgoptError
 from egopt.files import StrPath, read_text, write_bytes
 from egopt.formats.clif.dialect import ClifDialect
 from egopt.formats.clif.module import Module
@@ -30,6 +31,8 @@ class ClifProgram:
     def check(self, optimized: "ClifProgram", pipeline: Pipeline) -> str:
         from egopt.formats.clif.check import compare
 
+        if pipeline.options.check is not True:
+            raise EgoptError("--check-with is not for CLIF, which takes inputs from `; run:` lines")
         return compare(self.module, optimized.module, pipeline.options.zero_page)
 
     def save(self, path: StrPath) -> None:
