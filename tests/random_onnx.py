@@ -224,6 +224,8 @@ def cast(g, x):
 
 
 def reshape(g, x):
+    # Where a computed extent is 0, Reshape copies another, and egopt takes it as written.
+    require(all(array.size for array in x.arrays))
     parts = []
     for axis, dim in enumerate(x.extents):
         if dim in (4, 6) and g.chance(0.4):
@@ -268,11 +270,13 @@ def expand(g, x):
 
 def cut(g, x):
     axis, ends = g.axis(x), [g.pick(INDICES), g.pick(INDICES)]
+    # Going backward to the largest integer, ONNX takes nothing and onnxruntime everything.
+    step = g.pick([1, 1, 1, 2, 3] + [-1, -2] * (ends[1] < 2**31 - 1))
     if g.opset < 10:
         y = g.node("Slice", x, starts=ends[:1], ends=ends[1:], axes=[axis])
     else:
         bounds = [g.amount() if g.chance(0.25) else g.const([end]) for end in ends]
-        y = g.node("Slice", x, *bounds, g.const([axis]), g.const([g.pick([1, 1, 1, 2, 3, -1, -2])]))
+        y = g.node("Slice", x, *bounds, g.const([axis]), g.const([step]))
     require(any(array.size for array in y.arrays) or g.chance(0.1))
     return y
 
