@@ -15,6 +15,8 @@ from egopt.saturate.sexp import Form, Sexp, Text
 from egopt.verify.instances import Misfit, Refuted
 
 T = TypeVar("T")
+# A term, and the values at which a formula on it gets simple.
+Split = tuple[Any, Callable[[], list[Any]]]
 
 # The solver's limit for one formula, in its own steps, so that a slow machine proves as much.
 _STEPS = 3_000_000
@@ -52,7 +54,7 @@ class Theory:
         self.defined: list[Any] = []
         self.is_loose = False
         # Ways to split a hard goal into cases.
-        self.cases: list[Callable[[], list[Any]]] = []
+        self.cases: list[Split] = []
         self._ordinals: dict[int, int] = {}
 
     def known(self, question: str, x: Term) -> Any:
@@ -87,7 +89,7 @@ def prove(rule: Rule, language: Language, theory: type[Theory]) -> str | None:
         goal = z3.simplify(formula.failure, som=True)
         if z3.is_false(goal) or goal.get_id() in proved:
             continue
-        verdict, solver = _solve(goal, formula.theory.cases)
+        verdict, solver = _solve_by_cases(goal, formula)
         if verdict == z3.sat and formula.theory.is_loose:
             raise Unprovable
         if verdict == z3.sat:
@@ -98,21 +100,38 @@ def prove(rule: Rule, language: Language, theory: type[Theory]) -> str | None:
     return None
 
 
-def _solve(
-    goal: Any, splits: Sequence[Callable[[], list[Any]]], steps: int = _STEPS
-) -> tuple[Any, Any]:
-    """If the goal is too hard as a whole, takes it case by case."""
+def _solve(goal: Any) -> tuple[Any, Any]:
     solver = z3.Solver()
-    solver.set(rlimit=steps)
+    solver.set(rlimit=_STEPS)
     solver.add(goal)
-    verdict = solver.check()
-    if verdict == z3.unknown and splits:
-        cases = splits[0]()
-        for case in [*cases, z3.Not(z3.Or(*cases))]:
-            verdict, solver = _solve(z3.And(case, goal), (), steps // 8)
-            if verdict != z3.unsat:
-                break
+    return solver.check(), solver
+
+
+def _solve_by_cases(goal: Any, formula: "_Formula") -> tuple[Any, Any]:
+    """If the goal is too hard as a whole, splits it on a term that has few possible values."""
+    verdict, solver = _solve(goal)
+    if verdict != z3.unknown or not formula.theory.cases:
+        return verdict, solver
+    subject, values = z3.simplify(formula.theory.cases[0][0]), formula.theory.cases[0][1]()
+    if _solve(z3.And(*formula.premises, *(subject != value for value in values)))[0] != z3.unsat:
+        return verdict, solver
+    for value in values:
+        case = _fixed(goal, subject, value)
+        verdict, solver = (z3.unsat, solver) if z3.is_false(case) else _solve(case)
+        if verdict != z3.unsat:
+            break
     return verdict, solver
+
+
+def _fixed(goal: Any, subject: Any, value: Any) -> Any:
+    """The goal where `subject` is `value`. Simplifying has taken concatenations apart."""
+    pairs, low = [], 0
+    for part in subject.children()[::-1] if z3.is_app_of(subject, z3.Z3_OP_CONCAT) else ():
+        if not z3.is_bv_value(part):
+            pairs.append((part, z3.simplify(z3.Extract(low + part.size() - 1, low, value))))
+        low += part.size()
+    known = z3.substitute(goal, *(pairs or [(subject, value)]))
+    return z3.simplify(z3.And(subject == value, known))
 
 
 def _formulas(rule: Rule, language: Language, theory: type[Theory]) -> Iterator["_Formula"]:
@@ -198,7 +217,8 @@ class _Formula:
         operands = list(map(self._match, names))
         family = None if op in ops else str(slots[0])
         if family in self.scope:
-            return theory.apply(*self.scope[family], operands)
+            op, fixed = self.scope[family]
+            return theory.apply(op, fixed, operands)
         if family:
             op = theory.choose([member for member in ops if op in ops[member].families])
             slots = tuple(f"{family} {attr}" for attr in ops[op].attrs)

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from egopt.errors import EgoptError
 from egopt.ir.graph import Attrs
 from egopt.ir.language import VARIADIC, Conflict, F, Function, Language, Semantics
-from egopt.saturate.actions import applier_of
+from egopt.saturate.actions import BUILTINS, applier_of
 from egopt.saturate.patterns import Atom, Kind, Literal, pattern_of
 from egopt.saturate.rules import Rule
 from egopt.saturate.sexp import Form, Sexp
@@ -86,13 +86,18 @@ class Reading:
         # By variable: the functions that are asked about it, and the numbers in those guards.
         self.asked: dict[str, list[str]] = {}
         self.numbers: dict[str, list[float]] = {}
+        self.literals: list[Any] = []
         # (function, variable) to n, for each guard (= (function variable) n).
         self.answers: dict[tuple[Any, ...], Any] = {}
         for guard in self.pattern.guards:
             if guard.head == "=" and len(guard) == 3 and isinstance(guard[1], Form):
                 self.answers[tuple(map(str, guard[1]))] = guard[2]
             forms = list(calls(guard))
-            numbers: list[Any] = [x for call in forms for x in call if type(x) in (int, float)]
+            literals = [_literal(part) for call in forms for part in call]
+            numbers: list[Any] = [x for x in literals if type(x) in (int, float)]
+            if {"<", ">"} & {call.head for call in forms}:
+                numbers += [near for x in numbers for near in (x - 1, x + 1, x / 2)]
+            self.literals += [x for x in literals if x is not None]
             for call in forms:
                 for name in (part for part in call[1:] if type(part) is str):
                     self.asked.setdefault(name, []).append(call.head)
@@ -263,6 +268,15 @@ class _Climber:
         except EgoptError as error:
             instance.conflict = str(error).partition('": ')[2]
         return 1000 + self._calls
+
+
+def _literal(sexp: Sexp) -> Any:
+    """The value of a number, a string, or arithmetic on numbers. Else None."""
+    if not isinstance(sexp, Form):
+        return None if type(sexp) is str else sexp
+    parts = list(map(_literal, sexp[1:]))
+    is_arithmetic = sexp.head in ("+", "-", "*", "/") and {*map(type, parts)} <= {int, float}
+    return BUILTINS[sexp.head](*parts) if is_arithmetic and len(parts) == 2 else None
 
 
 def calls(sexp: Sexp) -> Iterator[Form]:

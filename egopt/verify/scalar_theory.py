@@ -120,7 +120,7 @@ class ScalarTheory(Theory):
         x, y = values[0], values[-1]
         if op in _SHIFTS:
             amount = _amount(y, width)
-            self.cases.append(lambda: [amount == n for n in range(width)])
+            self.cases.append((amount, lambda: [z3.BitVecVal(n, width) for n in range(width)]))
             return Term(type_, _SHIFTS[op](x, amount))
         if op in ("Uext", "Sext", "Trunc"):
             return Term(type_, (Integer.unsigned(x) if op == "Uext" else Integer(x)).at(width))
@@ -155,7 +155,8 @@ class ScalarTheory(Theory):
             return Answer(True, False)
         bits = self._bits(first)
         if function == "is-power":
-            self.cases.append(lambda: [bits == 1 << n for n in range(bits.size())])
+            width = bits.size()
+            self.cases.append((bits, lambda: [z3.BitVecVal(1 << n, width) for n in range(width)]))
         if function == "amount":
             return Answer(Integer.unsigned(_amount(bits, WIDTHS[last.type])), known)
         if function in ("unsigned", "signed"):

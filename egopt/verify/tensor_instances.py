@@ -8,18 +8,30 @@ import numpy as np
 
 from egopt.saturate.patterns import Atom
 from egopt.tensor import dims
-from egopt.tensor.constants import BOOL, FLOAT32, FLOATS, INT64, Array, DType, Stored, float_info
+from egopt.tensor.constants import (
+    BOOL,
+    FLOAT32,
+    FLOATS,
+    INT64,
+    PLAIN,
+    Array,
+    DType,
+    Stored,
+    float_info,
+)
 from egopt.tensor.dims import Dim, Shape
 from egopt.tensor.facts import Tensor, integer_range
 from egopt.tensor.semantics import TensorSemantics
 from egopt.verify.instances import Draws, Instance, Misfit, Reading
 
 N, M = dims.symbol("N", 4), dims.symbol("M", 4)
-EXTENTS = (4, 2, 3, 1, 6, 2, 4, 1, N, M)
+EXTENTS: Shape = (4, 2, 3, 1, 6, 2, 4, 1, N, M)
 TYPES = tuple(
     map(np.dtype, ["float32"] * 5 + "float64 float16 int64 int32 int32 int8 uint8 bool".split())
 )
 
+# The longest axis that a guard can ask for.
+_LONGEST = 256
 _NUMBERS = (2, 1, 0, -0.0, -1, 0.5, 3, -0.3, 1e-5, 1e-30, 1e30, math.inf, -math.inf)
 # What a leaf must be for a function with this tag to answer.
 _KINDS = {
@@ -71,8 +83,13 @@ class TensorInstance(Instance[Tensor]):
 
     def root_wish(self) -> Wish:
         rank = self.pick("rank", (4, 2, 3, 2, 3, 1, 4, 0))
-        shape = tuple(self.pick(("extent", at), EXTENTS) for at in range(-rank, 0))
-        return Wish(self.pick("type", TYPES), shape)
+        literals = self.reading.literals
+        extents = (*EXTENTS, *(n for n in literals if type(n) is int and 4 < n <= _LONGEST))
+        types = (*TYPES, *(t for t in sorted(PLAIN, key=str) * 3 if t.name in literals))
+        shape = tuple(self.pick(("extent", at), extents) for at in range(-rank, 0))
+        if dims.typical(dims.product(shape)) > _LONGEST**2:
+            raise Misfit
+        return Wish(self.pick("type", types), shape)
 
     def term(self, name: str, wish: Wish) -> int:
         rank = self.reading.answers.get(("rank", name))
@@ -157,13 +174,13 @@ class TensorInstance(Instance[Tensor]):
 
     def near(self, key: Hashable, shape: Shape) -> Shape:
         """A shape that broadcasts with `shape`: mostly to it, and sometimes beyond it."""
-        rank = len(shape)
+        rank, extents = len(shape), (1, 2, *EXTENTS[-2:])
         how = self.pick((key, "near"), ("same", "scalar", "units", "tail", "one", "one", "more"))
         if how == "same" or (not rank and how != "more"):
             return shape
         if how == "more":
             wider = tuple(
-                self.pick((key, at), (1, 2, N)) if d == 1 else d for at, d in enumerate(shape)
+                self.pick((key, at), extents) if d == 1 else d for at, d in enumerate(shape)
             )
             return wider if wider != shape else (self.pick((key, "lead"), (1, 2)), *shape)
         if how == "one":

@@ -220,7 +220,8 @@ def _broadcast(make: Maker, wish: Wish) -> None:
     smaller = make.pick("units", [*units, *[make.near(0, shape)] * max(len(units), 1)])
     x = make.operand(0, wish._replace(shape=smaller, items=None, optional=False))
     if make.op == "Tile":
-        make.operand(1, integers([make.pick(at, (1, 1, 2, N)) for at in range(x.rank)]))
+        times: Shape = (1, 1, 2, N)
+        make.operand(1, integers([make.pick(at, times) for at in range(x.rank)]))
     elif make.op == "Expand":
         make.operand(1, integers(make.near(1, shape)))
     else:

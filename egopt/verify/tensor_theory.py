@@ -134,9 +134,9 @@ class TensorTheory(Theory):
         known = self.known(function, x)
         if function == "is-mask":
             if z3.is_fp(value):
-                either = [value == float_of(n, value.sort()) for n in (0, 1)]
-                self.cases.append(lambda: either)
-                return Answer(z3.And(known, z3.Or(either)))
+                zero, one = (float_of(n, value.sort()) for n in (0, 1))
+                self.cases.append((value, lambda: [zero, one]))
+                return Answer(z3.And(known, z3.Or(value == zero, value == one)))
             return Answer(z3.And(known, z3.Or(_number(x) == 0, _number(x) == 1)))
         if function == "is-constant":
             return Answer(known)

@@ -25,7 +25,7 @@ plus-zero    tensor exact    (Add x z) x :when ((= (uniform z) 0) (fits z x))
 times-zero   tensor rounding (Mul x z) z :when ((= (uniform z) 0) (= (shape x) (shape z)))
 halving      tensor exact    (Mul (Div x c) c) x :when ((= (uniform c) 2) (is-integer x) (fits c x))
 no-fit       tensor exact    (Mul x one) x :when ((= (uniform one) 1))
-epsilon      tensor rounding (Log (Add x e)) (Log x) :when ((< 0 (uniform e)) (fits e x))
+epsilon      tensor rounding (Log (Add x e)) (Log x) :when ((= (uniform e) (/ 1 8192)) (fits e x))
 regrouping   tensor exact    (Add (Add a b) c) (Add a (Add b c))
 any-cast     tensor exact    (Cast (Cast x _) to) (Cast x to)
 commuting    tensor fast     (MatMul a b) (MatMul b a) :when ((= (shape a) (shape b)))
@@ -114,6 +114,7 @@ def test_a_damaged_shipped_rule_is_refuted(language, name, dropped, instead):
         ("tensor", "(Relu (Transpose x p)) (Transpose (Relu x) p)", "tested"),
         ("tensor", "(Log (Exp x)) x :ruleset mine-fast :when ((is-wide x) (is-mask x))", "tested"),
         ("tensor", '(Relu x) x :when ((= (dtype x) "text"))', "unchecked"),
+        ("tensor", '(Abs x) x :when ((= (dtype x) "uint16") (= (extent x 0) 48))', "proved"),
         ("scalar", "(Sub (Or x y) (And x y)) (Xor x y)", "proved"),
         ("scalar", "(Neg x) x :when ((is-zero x) (is-one x))", "unchecked"),
     ],
