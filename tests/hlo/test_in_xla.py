@@ -48,7 +48,8 @@ def test_a_dump_comes_out_fit_for_stock_xla(name):
     "body",
     [
         "r = f32[64] reshape(x)\n n = f32[64] sine(r)\n o = f32[64] multiply(n, n)",
-        "n = f32[8,8] sine(x)\n t = f32[8,8] transpose(n), dimensions={1,0}\n o = f32[8,8] add(t, n)",
+        "n = f32[8,8] sine(x)\n t = f32[8,8] transpose(n), dimensions={1,0}\n"
+        "o = f32[8,8] add(t, n)",
         "n = f32[8,8] abs(x)\n r = f32[8,8] reverse(n), dimensions={0}\n o = f32[8,8] add(r, n)",
         "n = f32[8,8] sine(x)\n o = f32[16,8] concatenate(n, x), dimensions={0}",
         "n = f32[8,8] logistic(x)\n o = f32[8,8] multiply(n, x)",

@@ -121,7 +121,8 @@ def test_the_search_fuses_no_more_than_pays(text, options, kernels):
 
 def test_no_group_closes_a_cycle_around_a_library_kernel():
     text = module(
-        'x = add(a, b); k = custom-call(x), custom_call_target="f"; s = multiply(a, b); y = add(s, k)'
+        'x = add(a, b); k = custom-call(x), custom_call_target="f";'
+        "s = multiply(a, b); y = add(s, k)"
     )
     assert fusion(text, multi_output=True)["chosen"]["kernels"] == 3
 

@@ -17,8 +17,9 @@ _LISTED = 12
 def parameter_named(entry: Computation, flag: str, name: object) -> Instruction:
     """By its name, by its number, or by its name without the suffix that XLA adds."""
     parameters = entry.parameters
-    for spelled in (lambda p: p.name, lambda p: p.literal, lambda p: p.name.rpartition(".")[0]):
-        found = [one for one in parameters if spelled(one) == str(name).removeprefix("%")]
+    spellings = [(one.name, one.literal, one.name.rpartition(".")[0]) for one in parameters]
+    for spelled in zip(*spellings):
+        found = [one for one, text in zip(parameters, spelled) if text == str(name).lstrip("%")]
         if len(found) == 1:
             return found[0]
     names = ", ".join(one.name for one in parameters[:_LISTED]) or "none"

@@ -19,9 +19,9 @@ from egopt.formats.hlo.literals import DTYPES, is_elided
 from egopt.formats.hlo.module import Computation, Module, Type
 from egopt.formats.hlo.writing import text_of
 from egopt.options import Options
-from egopt.tensor.constants import BOOL, FLOATS, Array
+from egopt.tensor.constants import BOOL, FLOATS, Array, DType
 
-_COMPLEX = {"c64": np.dtype(np.complex64), "c128": np.dtype(np.complex128)}
+_COMPLEX: dict[str, DType] = {"c64": np.dtype(np.complex64), "c128": np.dtype(np.complex128)}
 # By the narrowest float of the module: the error allowed, as a share of an output's largest value.
 _TOLERANCES = {"f8": 0.25, "bf16": 4e-2, "f16": 5e-3, "f32": 1e-4, "c64": 1e-4}
 _DOUBLE_TOLERANCE = 1e-10

@@ -39,9 +39,8 @@ def can_forget_layouts(module: Module) -> bool:
         elif inst.opcode == "custom-call":
             if any(layouts) and "operand_layout_constraints" not in inst.attrs:
                 return False
-        elif inst.opcode == "fusion" and not opcodes.is_generated(inst):
-            if any(layouts) and not opcodes.is_remade(inst):
-                return False
+        elif inst.opcode == "fusion" and any(layouts) and not _is_opened(inst):
+            return False
         if is_scheduled and inst.controls and any(map(effects.must_run, (inst, *inst.controls))):
             return False
     return True
@@ -77,6 +76,10 @@ def forget_layouts(module: Module) -> None:
         module.computations[computation.name] = computation.with_body(
             made, copies[computation.root]
         )
+
+
+def _is_opened(fusion: Instruction) -> bool:
+    return opcodes.is_generated(fusion) or opcodes.is_remade(fusion)
 
 
 def _is_partition(key: str, value: str) -> bool:

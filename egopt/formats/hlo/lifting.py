@@ -1,5 +1,6 @@
 """From HLO instructions to the tensor ops that mean the same."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ MAPS = {1: "HloUnary", 2: "HloBinary"}
 
 _NUMBERS = FLOATS | INTEGERS
 # By opcode: the tensor op, and the types on which the two agree.
-ELEMENTWISE: dict[str, tuple[str, frozenset[DType]]] = {
+ELEMENTWISE: dict[str, tuple[str, Container[DType]]] = {
     **{
         opcode: (op, _NUMBERS)
         for opcode, op in {

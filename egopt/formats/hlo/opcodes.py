@@ -7,11 +7,11 @@ UNARY = frozenset(
     """abs acos acosh asin asinh atanh cbrt ceil convert cosh cosine count-leading-zeros erf
     exponential exponential-minus-one floor imag is-finite log log-plus-one logistic negate not
     popcnt real reduce-precision round-nearest-afz round-nearest-even rsqrt sign sine sinh sqrt
-    tan tanh""".split()  # noqa: SIM905
+    tan tanh""".split()
 )
 BINARY = frozenset(
     """add and atan2 compare complex divide maximum minimum multiply or power remainder shift-left
-    shift-right-arithmetic shift-right-logical subtract xor""".split()  # noqa: SIM905
+    shift-right-arithmetic shift-right-logical subtract xor""".split()
 )
 ELEMENTWISE = UNARY | BINARY | {"select", "clamp"}
 # These run the computations that they name as sequences of kernels.
@@ -27,7 +27,7 @@ _OTHER_PURE = frozenset(
     dynamic-update-slice fft fusion gather get-dimension-size get-tuple-element iota map pad
     parameter ragged-dot reduce reduce-window reshape reverse rng-bit-generator scatter
     select-and-scatter set-dimension-size slice sort topk transpose triangular-solve
-    tuple""".split()  # noqa: SIM905
+    tuple""".split()
 )
 _PURE = ELEMENTWISE | CONTROL_FLOW | _OTHER_PURE
 

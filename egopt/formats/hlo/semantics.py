@@ -56,8 +56,9 @@ class HloSemantics(TensorSemantics):
     def cost(self, op: str, attrs: Attrs, operands: Sequence[Tensor], fact: Tensor) -> float:
         if op == FOREIGN:
             # Dear enough that an op is worth adding in order to be rid of one.
-            return self.machine.launch + self.machine.write * attrs[0].inst.type.nbytes
-        sizes: list[Any] = [x.static_size() for x in (fact, *operands)]
+            written: int = attrs[0].inst.type.nbytes
+            return self.machine.launch + self.machine.write * written
+        sizes = [x.static_size() or 0 for x in (fact, *operands)]
         if not all(sizes) or any(x.dtype not in ELEMENTS for x in (fact, *operands)):
             return inf
         if op == "Fill" or (op == "Const" and fact.fill is not None):
