@@ -22,6 +22,8 @@ from egopt.saturate.terms import Terms
 # Without a limit of its own, a graph may grow by this factor, and by this many e-nodes.
 _GROWTH_FACTOR = 8
 _GROWTH_ALLOWANCE = 4000
+# A few huge e-classes can match far more often than they have e-nodes, so matches count too.
+_MATCHES_PER_NODE = 16
 
 
 @dataclass
@@ -121,6 +123,8 @@ class _Schedule:
             run.stop_reason = limit
         elif len(terms.nodes) == size and not terms.unions and not terms.improved:
             run.stop_reason = "saturated"
+        elif len(found) > _MATCHES_PER_NODE * run.node_limit:
+            run.stop_reason = "node-limit"
         elif run.iterations >= self._iterations:
             run.stop_reason = "iteration-limit"
 

@@ -59,6 +59,8 @@ class Constant:
     def __init__(self, dtype: DType, shape: tuple[int, ...], nbytes: int) -> None:
         self.dtype, self.shape, self.nbytes = dtype, shape, nbytes
         self.size = prod(shape)
+        # The largest of the constants that this one was folded from, after which it is named.
+        self.source: Constant | None = None
 
     def array(self) -> Array:
         raise NotImplementedError
@@ -126,6 +128,7 @@ class Derived(Constant):
     ) -> None:
         super().__init__(dtype, shape, prod(shape) * dtype.itemsize)
         self._compute, self._operands = compute, operands
+        self.source = source_of(operands)
 
     def array(self) -> Array:
         readers: dict[Derived, int] = {self: 1}
@@ -157,6 +160,11 @@ class Derived(Constant):
 
     def _derived_operands(self) -> list["Derived"]:
         return [operand for operand in self._operands if isinstance(operand, Derived)]
+
+
+def source_of(operands: Sequence[Constant | None]) -> Constant | None:
+    sources = [operand.source or operand for operand in operands if operand]
+    return max(sources, key=lambda const: const.size, default=None)
 
 
 def uniform_value(array: Array) -> Any:

@@ -63,6 +63,8 @@ class Tensor:
     # It depends on constants alone, even if it is not folded.
     is_fixed: bool = False
     is_input: bool = False
+    # Floats computed from integers and constants alone, such as a length on its way to Ceil.
+    is_counted: bool = False
     # The results of an op that has several.
     parts: tuple["Tensor", ...] | None = None
 
@@ -185,7 +187,7 @@ def join(old: Tensor, new: Tensor) -> Tensor:
     for name in ("dtype", "const", "fill", "bounds", "ramp"):
         if getattr(old, name) is None and getattr(new, name) is not None:
             learned[name] = getattr(new, name)
-    for name in ("is_mask", "is_doubled", "is_fixed", "is_input"):
+    for name in ("is_mask", "is_doubled", "is_fixed", "is_input", "is_counted"):
         if getattr(new, name) and not getattr(old, name):
             learned[name] = True
     if old.parts and new.parts:

@@ -10,7 +10,7 @@ import numpy as np
 from egopt.ir.graph import Attrs, Graph, Node
 from egopt.ir.language import Semantics
 from egopt.tensor import dims, facts, values, vetting
-from egopt.tensor.constants import FLOATS, INT64, Constant, Stored
+from egopt.tensor.constants import FLOATS, INT64, INTEGERS, Constant, Stored
 from egopt.tensor.dims import Atom, Dim, Poly
 from egopt.tensor.facts import ABSENT, Tensor
 from egopt.tensor.ops import OPS, TensorOp
@@ -19,6 +19,10 @@ from egopt.tensor.values import UNDECIDED
 # The extent at which costs are estimated, where only a run can tell it.
 TYPICAL_EXTENT = 64
 _REVISIONS = 3
+_RATIONAL = frozenset(
+    "Add Sub Mul Div Neg Reciprocal Floor Ceil Round Max Min ReduceSum "
+    "Reshape Squeeze Unsqueeze View Gather Slice Concat".split()
+)
 
 
 class TensorSemantics(Semantics[Tensor]):
@@ -68,6 +72,7 @@ class TensorSemantics(Semantics[Tensor]):
         with suppress(*UNDECIDED):
             values.propagate(definition, attrs, operands, fact, self.exact)
         values.complete(fact)
+        fact.is_counted = fact.dtype in FLOATS and _is_counted(op, operands)
         if definition.requires and self._learned is not None:
             with suppress(*UNDECIDED):
                 for pair in definition.apply(definition.requires, operands, attrs):
@@ -139,7 +144,9 @@ class TensorSemantics(Semantics[Tensor]):
             yield "mask"
 
     def is_constant(self, fact: Tensor) -> bool:
-        return fact.is_fixed and (fact.dtype in FLOATS or facts.is_settled(fact))
+        """Counted values too: their last bit decides an extent or an index."""
+        fixed = fact.is_fixed and (fact.dtype in FLOATS or facts.is_settled(fact))
+        return fixed or fact.is_counted
 
     def is_settled(self, fact: Tensor) -> bool:
         return facts.is_settled(fact)
@@ -206,3 +213,12 @@ class TensorSemantics(Semantics[Tensor]):
                     learned[key] = dims.substitute(learned[key], {atom: value})
                 learned[atom] = value
                 return
+
+
+def _is_counted(op: str, operands: Sequence[Tensor]) -> bool:
+    if op == "Cast":
+        x = operands[0]
+        return x.is_counted or (x.dtype in INTEGERS and x.type.itemsize >= 4)
+    if op in _RATIONAL and any(x.is_counted for x in operands):
+        return all(x.is_counted or x.is_fixed or x.dtype in INTEGERS for x in operands)
+    return False

@@ -18,6 +18,7 @@ from egopt.tensor.constants import (
     Derived,
     DType,
     Stored,
+    source_of,
 )
 from egopt.tensor.dims import Poly
 from egopt.tensor.facts import ABSENT, SMALL, TRACKED, Tensor, integer_range
@@ -48,9 +49,11 @@ def fold(
     if size > SMALL and not (op.partial and op.apply(op.partial, operands, attrs)):
         return Derived(dtype, shape, compute, consts)
     try:
-        return Stored(compute([const.array() if const else None for const in consts]))
+        folded = Stored(compute([const.array() if const else None for const in consts]))
     except UNDECIDED:
         return None
+    folded.source = source_of(consts)
+    return folded
 
 
 def propagate(

@@ -187,7 +187,11 @@ class _Builder:
     def _foreign(self, node: NodeProto, args: list[int]) -> list[int]:
         acts = _may_have_effects(node)
         key: Hashable = None
-        if not acts and node.op_type != "Dropout" and not bodies(node):
+        # Two equal outputs need an Identity, which older opsets have for tensors alone.
+        is_container = self.opset < 16 and (
+            "Sequence" in node.op_type or "Optional" in node.op_type
+        )
+        if not acts and not is_container and node.op_type != "Dropout" and not bodies(node):
             attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
             key = (node.domain, node.op_type, tuple(map(bool, node.output)), *attributes)
         value = self._add(FOREIGN, (Foreign(node, captured_names(node), key),), args)

@@ -12,11 +12,12 @@ from egopt.formats.onnx.model import STANDARD_DOMAINS, Model, bodies, copy_excep
 from egopt.formats.onnx.operators import SOFTMAX_BY_AXIS, SPELLINGS, can_spell
 from egopt.ir.graph import Attrs
 from egopt.saturate.pricing import Rebuilt
-from egopt.tensor.constants import Constant
+from egopt.tensor.constants import FLOATS, Constant
 from egopt.tensor.facts import Tensor
 from egopt.tensor.ops import OPS
 
 _CONTENT = ("node", "initializer", "sparse_initializer", "value_info", "quantization_annotation")
+_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 @dataclass
@@ -153,7 +154,25 @@ class _Emitter:
                 else:
                     unnamed.append(at)
         for at in unnamed:
-            self.values[at] = self.names.claim(nodes[at].op.lower())
+            op, attrs, _ = nodes[at]
+            source = self._weights.get(attrs[0].source) if op == "Const" else None
+            self.values[at] = self.names.claim(self.scope.names[source] if source else op.lower())
+
+    @cached_property
+    def _weights(self) -> dict[Constant | None, int]:
+        """Where the input has each of its named float constants."""
+        nodes = self.scope.graph.nodes
+        named = (at for at in reversed(self.scope.names) if nodes[at].op == "Const")
+        return {nodes[at].attrs[0]: at for at in named if nodes[at].attrs[0].dtype in FLOATS}
+
+    @cached_property
+    def _layers(self) -> dict[int, int | None]:
+        """For each weight of the input, the layer that has it, or None if several do."""
+        layers: dict[int, int | None] = {}
+        for at, (op, _, args) in enumerate(self.scope.graph.nodes):
+            if op in _LAYERS:
+                layers[args[1]] = None if args[1] in layers else at
+        return layers
 
     def _emit(self, at: int) -> None:
         op, attrs, args = self.best.graph.nodes[at]
@@ -186,9 +205,14 @@ class _Emitter:
         return {arg for node, live in pairs if live for arg in node.args}
 
     def _source(self, at: int) -> Any:
-        """What a node was read from. One that only got new operands counts as the same node."""
+        """What a node was read from. A layer stays itself when something is folded into it."""
         if self.best.origins[at] >= 0:
             return self.scope.sources.get(self.best.origins[at])
+        op, _, args = self.best.graph.nodes[at]
+        if op in _LAYERS and (weight := self.best.facts[args[1]].const):
+            layer = self._layers.get(self._weights.get(weight.source or weight, -1))
+            if layer is not None:
+                return self.scope.sources.get(layer)
         replaced = self.best.equals[at]
         same = replaced >= 0 and self.scope.graph.nodes[replaced].op == self.best.graph.nodes[at].op
         return self.scope.sources.get(replaced) if same else None

@@ -99,6 +99,7 @@ SPELLINGS: dict[str, Spelling] = {
         23, {"interleaved": 0, "num_heads": 0}, extras={"rotary_embedding_dim": 0}
     ),
     "ScatterND": Spelling(11, {"reduction": "none"}),
+    "Selu": Spelling(1, {"alpha": _f32(1.6732632423543772), "gamma": _f32(1.0507009873554805)}),
     "Shape": Spelling(1, {"start": 0, "end": END}),
     "Slice": Spelling(1, {}, 3, {}, 10, ("starts", "ends", "axes")),
     "Softmax": Spelling(1, {"axis": -1}),
@@ -170,6 +171,8 @@ def can_spell(op: str, attrs: Attrs, operands: Sequence[Tensor], opset: int) -> 
     if op == "Softmax" and opset < SOFTMAX_BY_AXIS:
         shape = operands[0].shape
         return attrs[0] == -1 or (shape is not None and attrs[0] == len(shape) - 1)
+    if op in ("Max", "Min", "Sum") and opset < 8:
+        return len({x.shape for x in operands}) == 1 or None in (x.shape for x in operands)
     if op == "Gemm":
         return opset >= 11 or operands[2] is not ABSENT
     if op == "Shape":

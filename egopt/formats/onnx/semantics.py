@@ -8,6 +8,7 @@ from math import inf
 
 from egopt.formats.onnx import composites
 from egopt.formats.onnx.building import FOREIGN, Foreign, Scope, build_scope
+from egopt.formats.onnx.folding import folded
 from egopt.formats.onnx.inference import declared_rank, infer_outputs
 from egopt.formats.onnx.messages import GraphProto, TypeProto
 from egopt.formats.onnx.model import STANDARD_DOMAINS, Model
@@ -15,7 +16,7 @@ from egopt.formats.onnx.operators import SPELLINGS, can_spell, has_kernel, kerne
 from egopt.ir.graph import Attrs
 from egopt.tensor.constants import Derived, DType
 from egopt.tensor.cost import Prices, run_time
-from egopt.tensor.facts import Tensor
+from egopt.tensor.facts import Tensor, of_constant
 from egopt.tensor.semantics import TensorSemantics
 
 # What a file spends on a tensor beside its elements.
@@ -75,6 +76,9 @@ class OnnxSemantics(TensorSemantics):
             facts = infer_outputs(self.setting.model, node, operands) or [
                 self._declared_fact(name) for name in node.output
             ]
+            if len(facts) == 1 and all(x.is_fixed for x in operands):
+                const = folded(node, operands, facts[0], self._opset, self.exact)
+                facts = facts if const is None else [of_constant(const)]
         return facts[0] if len(facts) == 1 else Tensor(parts=tuple(facts))
 
     def cost(self, op: str, attrs: Attrs, operands: Sequence[Tensor], fact: Tensor) -> float:

@@ -207,3 +207,10 @@ def window_before_view(x: Tensor, view: Shape, spans: Spans) -> Spans | None:
 @function()
 def pads_nothing(pads: Tensor) -> bool:
     return not any(pads.integers())
+
+
+@function()
+def pads_before_perm(perm: tuple[int, ...], x: Tensor, pads: Tensor, axes: Tensor) -> Shape | None:
+    pads.integers()
+    widths = layout.pad_widths(x, pads, axes)
+    return tuple(widths[perm.index(at)][side] for side in (0, 1) for at in range(len(perm))) or None

@@ -16,6 +16,8 @@ from egopt.tensor.ops.layout import pad_widths
 _MODERATE = 24
 # A folded weight may lose this many bits to gradual underflow.
 _SPARE_BITS = 8
+# Constants cancel if they leave less than this share of themselves.
+_CANCELLED = 1e-3
 
 
 @function()
@@ -35,7 +37,7 @@ def combined(first: float, second: float, x: Tensor) -> float | None:
     """One factor for two in a row. Factors that cancel stay: they may be there to round."""
     product = first * second
     opposed = (abs(first) - 1) * (abs(second) - 1) < 0
-    if opposed and (x.type.itemsize < 4 or abs(abs(product) - 1) < 1e-3):
+    if opposed and (x.type.itemsize < 4 or abs(abs(product) - 1) < _CANCELLED):
         return None
     return factor(product, x) if all(map(is_moderate, (first, second, product))) else None
 
@@ -57,8 +59,8 @@ def can_scale(x: Tensor, by: Tensor | float) -> bool:
     if not high * most <= float(info.max):
         return False
     if x.type.itemsize < 4:
-        # Weights of 16 bits are close to underflow as they are, so the largest must stay clear.
-        return high == 0 or high * least >= float(info.tiny) * 2**_SPARE_BITS
+        # Weights of 16 bits are close to underflow as they are, so only the largest must stay normal.
+        return high == 0 or high * least >= float(info.tiny)
     return bool(low * min(least, 1) >= float(info.tiny) / 2**_SPARE_BITS)
 
 
@@ -82,15 +84,37 @@ def is_invertible(x: Tensor) -> bool:
 
 
 @function()
-def can_add(a: Tensor, b: Tensor) -> bool:
-    """Adding these constants first neither cancels anything large nor overflows."""
-    if a.const is None or b.const is None or a.type not in FLOATS:
+def is_modest(c: Tensor) -> bool:
+    """`c` is a constant that leaves a sum half of its digits. A larger one is there to round."""
+    if c.const is None or c.type not in FLOATS:
         return False
-    if a.fill is not None and b.fill is not None and float(a.fill) * float(b.fill) < 0:
+    return bool(c.const.magnitudes[1] < 2 ** (float_info(c.type).nmant // 2))
+
+
+@function()
+def can_add(first: Tensor, second: Tensor) -> bool:
+    """Two constants that are added to a value in this order can be added to each other first.
+
+    A much smaller second one is an epsilon: it counts just where the first cancels the value.
+    """
+    if not (first.const and second.const and is_modest(first) and is_modest(second)):
         return False
-    # Against a constant beyond this, a sum has lost half of its digits, perhaps on purpose.
-    limit = 2 ** (float_info(a.type).nmant // 2)
-    return bool(max(a.const.magnitudes[1], b.const.magnitudes[1]) < limit)
+    a, b = first.const.magnitudes[1], second.const.magnitudes[1]
+    if 0 < b < a / 2 ** (float_info(first.type).nmant // 2 - 1):
+        return False
+    if first.fill is not None and second.fill is not None:
+        return float(first.fill) * float(second.fill) >= 0
+    total = first.const.array().astype(np.float64) + second.const.array().astype(np.float64)
+    return bool(np.abs(total).max(initial=0) >= max(a, b) * _CANCELLED)
+
+
+@function()
+def cancel(a: Tensor, b: Tensor) -> bool | None:
+    """The product of two constants is all but 1 everywhere."""
+    if a.const is None or b.const is None:
+        return None
+    product = a.const.array().astype(np.float64) * b.const.array().astype(np.float64)
+    return bool((np.abs(np.abs(product) - 1) < _CANCELLED).all())
 
 
 @function("constant")

@@ -87,7 +87,17 @@ def _cumsum(x: Array, axis: Array, exclusive: int, reverse: int) -> Any:
 
 
 define("CumSum", 2, "exclusive reverse", evaluate=_cumsum, partial=always, work=4)(same_shape)
-define("Softmax", 1, "axis", work=3)(same_shape)
+
+
+def _softmax(x: Array, axis: int) -> Any:
+    wide = x.astype(np.float64)
+    if not np.isfinite(wide).all():
+        raise ValueError("runtimes differ here")
+    powers = np.exp(wide - wide.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+define("Softmax", 1, "axis", evaluate=_softmax, partial=always, work=3)(same_shape)
 # Softmax over all axes from `axis` on.
 define("FlatSoftmax", 1, "axis", work=3)(same_shape)
 define("LogSoftmax", 1, "axis", work=3)(same_shape)

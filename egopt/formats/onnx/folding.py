@@ -1,0 +1,62 @@
+"""Constant folding of ops that pass through, by ONNX's reference implementation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from egopt.formats.onnx.messages import NodeProto
+from egopt.formats.onnx.model import STANDARD_DOMAINS
+from egopt.tensor.constants import FLOATS, PLAIN, Stored, source_of
+from egopt.tensor.facts import ABSENT, Tensor
+
+# Ops on which the reference and the runtimes agree, given finite values.
+_FOLDED = frozenset(
+    "ArgMax ArgMin BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Clip DepthToSpace Einsum "
+    "EyeLike Max Mean Min PRelu Resize SpaceToDepth".split()
+)
+_LARGEST = 1 << 21
+
+
+def folded(
+    node: NodeProto, operands: Sequence[Tensor], fact: Tensor, opset: int, exact: bool
+) -> Stored | None:
+    if node.op_type not in _FOLDED or node.domain not in STANDARD_DOMAINS or opset < 9:
+        return None
+    consts = {name: x.const for name, x in zip(node.input, operands) if x is not ABSENT}
+    size = fact.static_size()
+    if not consts or size is None or size > _LARGEST or fact.dtype not in PLAIN:
+        return None
+    feeds = {name: c.array() for name, c in consts.items() if c and c.size <= _LARGEST}
+    floats = [array for array in feeds.values() if array.dtype in FLOATS]
+    if len(feeds) < len(consts) or (exact and floats):
+        return None
+    if not all(np.isfinite(array).all() for array in floats):
+        return None
+    if node.op_type == "Resize" and not _interpolates(node, fact, opset):
+        return None
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        (result,) = ReferenceEvaluator(node, opsets={"": opset}).run(None, feeds)
+    except Exception:  # Each operator's reference raises what it likes.
+        return None
+    const = Stored(np.asarray(result).astype(fact.type))
+    const.source = source_of(list(consts.values()))
+    return const if const.shape == fact.shape else None
+
+
+def _interpolates(node: NodeProto, fact: Tensor, opset: int) -> bool:
+    """The nearest neighbour, and how integers round, depend on a coordinate's last bit."""
+    modes = [attribute.s for attribute in node.attribute if attribute.name == "mode"]
+    plain = all(
+        a.name in ("mode", "coordinate_transformation_mode", "cubic_coeff_a", "nearest_mode")
+        for a in node.attribute
+    )
+    shrinks_to_one = 1 in fact.dims[2:]
+    return (
+        opset >= 11
+        and plain
+        and modes in ([b"linear"], [b"cubic"])
+        and fact.dtype in FLOATS
+        and not shrinks_to_one
+    )
