@@ -73,6 +73,10 @@ def command(
 
     A SOURCE is a folder, a glob, a .zip or tar archive, or one file. A file that fails gets a
     line with its error, and the exit status is then 1.
+
+    \b
+    Example:
+      egopt bench corpus.zip --out results.jsonl --extractor tree --extractor dag
     """
     if jobs is not None and scheduler is not None:
         raise click.UsageError("--jobs is for local runs; a cluster has its own workers")

@@ -44,6 +44,10 @@ def command(
 
     Takes the files that `egopt bench` writes, and extraction-gym's result files or a folder of
     them. Cost and time are geometric means of the ratio to the baseline; below 1 is better.
+
+    \b
+    Example:
+      egopt compare results.jsonl
     """
     if html is not None:
         require_writable(html)

@@ -22,7 +22,12 @@ _OPSET = 23
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def command(save: Path | None, as_json: bool) -> None:
-    """Optimize a built-in model, check it, and show what changed."""
+    """Optimize a built-in model, check it, and show what changed.
+
+    \b
+    Example:
+      egopt demo --save layer.onnx
+    """
     from egopt import api
     from egopt.cli.showing import show
     from egopt.formats.onnx import from_proto

@@ -51,6 +51,10 @@ def command(
 
     FILE.json is in the egraph-serialize format; - reads standard input. Ctrl-C makes the exact
     extractor return its best choice so far.
+
+    \b
+    Example:
+      egopt extract graph.json --extractor exact --time-limit 10 --terms
     """
     extractor = canonical(extractor)
     if out is not None:

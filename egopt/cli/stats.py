@@ -21,6 +21,10 @@ def command(sources: tuple[str, ...], by: str, form: str, as_json: bool, **selec
 
     A SOURCE is one e-graph, a folder, a glob, or a .zip or tar archive. A class is cyclic if it
     can reach itself, and shared if two or more other classes have it as a child.
+
+    \b
+    Example:
+      egopt stats corpus.zip
     """
     entries = find_entries(sources)
     single = len(entries) == 1 and entries[0].path == os.path.abspath(sources[0])

@@ -59,7 +59,7 @@ def can_scale(x: Tensor, by: Tensor | float) -> bool:
     if not high * most <= float(info.max):
         return False
     if x.type.itemsize < 4:
-        # Weights of 16 bits are close to underflow as they are, so only the largest must stay normal.
+        # Weights of 16 bits are near underflow as they are, so only the largest must stay normal.
         return high == 0 or high * least >= float(info.tiny)
     return bool(low * min(least, 1) >= float(info.tiny) / 2**_SPARE_BITS)
 
