@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from egopt.options import Options
 from egopt.scalar.costs import Costs
-from egopt.scalar.dialect import Declined
+from egopt.scalar.dialect import Declined, Dialect
 from egopt.scalar.flow import Flow
 from egopt.scalar.function import LOAD, OTHER, STORE, TRAPS, Edge, Function, Inst
 from egopt.scalar.skeleton import Skeleton, operands
@@ -75,23 +75,30 @@ def offer_flat_forms(
     return choices
 
 
+def obstacle(insts: list[Inst], dialect: Dialect) -> str | None:
+    """Why the arms that hold these instructions can never run on both paths."""
+    for inst in insts:
+        if inst.effect is OTHER:
+            return dialect.obstacle(inst)
+        if inst.effect is STORE:
+            return "store-in-arm"
+    for inst in insts:
+        if inst.effect is TRAPS:
+            return "trap-in-arm"
+        if inst.effect is LOAD and not (inst.attrs[1].readonly or inst.attrs[1].private):
+            return "writable-load"
+        if inst.effect is LOAD and inst.attrs[1].volatile:
+            return "volatile-load"
+        if len(inst.results) != 1:
+            return "side-effect-in-arm"
+    return None
+
+
 def _admit(skeleton: Skeleton, site: If, options: Options) -> None:
     function, blocks = skeleton.function, skeleton.flow.blocks
     steps = [step for arm in site.blocks() for step in skeleton.steps[arm][:-1]]
-    for step in steps:
-        if step.effect is OTHER:
-            raise Declined(skeleton.dialect.obstacle(step))
-        if step.effect is STORE:
-            raise Declined("store-in-arm")
-    for step in steps:
-        if step.effect is TRAPS:
-            raise Declined("trap-in-arm")
-        if step.effect is LOAD and not (step.attrs[1].readonly or step.attrs[1].private):
-            raise Declined("writable-load")
-        if step.effect is LOAD and step.attrs[1].volatile:
-            raise Declined("volatile-load")
-        if len(step.results) != 1:
-            raise Declined("side-effect-in-arm")
+    if reason := obstacle(steps, skeleton.dialect):
+        raise Declined(reason)
     params = function.blocks[site.join].params
     skeleton.dialect.admit(blocks[site.head], [function.types[param] for param in params])
     if any(len(blocks[arm].insts) > LONGEST_ARM for arm in site.blocks()):

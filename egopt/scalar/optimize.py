@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from egopt.pipeline import Outcome, Pipeline
 from egopt.scalar import tidy
-from egopt.scalar.branches import Choice, find_ifs, offer_flat_forms
+from egopt.scalar.branches import Choice, find_ifs, obstacle, offer_flat_forms
 from egopt.scalar.costs import COSTS
 from egopt.scalar.dialect import Dialect
 from egopt.scalar.facts import Fact, ScalarSemantics
@@ -134,12 +134,21 @@ def _finish(
     job.function = function
     job.flattened += len(rebuilder.flattened)
     job.declined["flat-costs-more"] += len(choices) - len(rebuilder.flattened)
-    return rebuilder.found_constant or _has_new_if(function, skeleton, rebuilder.flattened)
+    return rebuilder.found_constant or _has_new_candidate(job, skeleton, rebuilder.flattened)
 
 
-def _has_new_if(function: Function, earlier: Skeleton, flattened: set[int]) -> bool:
+def _has_new_candidate(job: Job, earlier: Skeleton, flattened: set[int]) -> bool:
+    """A new if that has to stay is only counted: a round costs as much as the function is long."""
     if not flattened:
         return False
-    flow = Flow(function)
-    old = {earlier.flow.labels[site.head] for site in find_ifs(earlier.function, earlier.flow)}
-    return any(flow.labels[site.head] not in old - flattened for site in find_ifs(function, flow))
+    flow = Flow(job.function)
+    heads = {earlier.flow.labels[site.head] for site in find_ifs(earlier.function, earlier.flow)}
+    heads -= flattened
+    for site in find_ifs(job.function, flow):
+        if flow.labels[site.head] not in heads:
+            insts = [inst for arm in site.blocks() for inst in flow.blocks[arm].insts]
+            reason = obstacle(insts, job.dialect)
+            if reason is None:
+                return True
+            job.declined[reason] += 1
+    return False
