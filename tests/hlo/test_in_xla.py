@@ -64,6 +64,15 @@ def test_fusions_that_stock_xla_cannot_compile_are_not_written(body):
     assert_same(text, (optimized(text, math="exact", skip="motion").output, "stock"))
 
 
+def test_library_calls_pass_through_with_their_layouts():
+    def solved(x):
+        return programs.jnp.linalg.solve(x @ x.T + programs.jnp.eye(4), x) * 2 + 1
+
+    text = programs.hlo_of((solved, [programs.floats(4, 4)]))
+    assert "operand_layout_constraints" in optimized(text).output
+    assert_same(text, *every_way(text), (optimized(dump_of(text)).output, "stock"))
+
+
 def test_the_pass_fuses_inside_jit_and_turns_off():
     error, kernels, reports_after = in_worker(run_under_jit)
     assert error < 1e-6

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend import xla as extension
 from jaxlib import _hlo, _jax, xla_client
+from jaxlib.cpu import _lapack
 
 from egopt.tensor.constants import Array
 
@@ -45,6 +46,8 @@ def default_layouts_in_fusions() -> Iterator[None]:
 
 
 def compile_text(text: str, without_passes: Sequence[str] = ()) -> Any:
+    if "lapack_" in text:
+        _lapack.initialize()  # JAX does this as it traces, and the calls crash without it.
     options = xla_client.CompileOptions()
     debugging = options.executable_build_options.debug_options
     debugging.xla_disable_hlo_passes = ",".join(without_passes)
