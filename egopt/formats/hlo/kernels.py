@@ -29,6 +29,8 @@ _LONGEST_RUN = 1 << 14
 _MOST_PIECES = 8
 # Memory is read in lines of this many bytes.
 _LINE = 64
+# What an element of a transposition costs, as a share of one in a sum down columns.
+_TURNED = 1 / 6
 
 
 @dataclass
@@ -150,9 +152,9 @@ def _value(inst: Instruction, operands: tuple[int, ...], setting: Setting) -> Va
         axis = (*inst.integers("dimensions"), 0)[0]
         pieces = inst.operands[: 1 if inst.opcode == "pad" else None]
         shortest = min(prod(piece.type.shape[axis:]) for piece in pieces) * type_.itemsize
-        value.work = machine.step * 4 if shortest >= 2 * _LINE else machine.strided / 2
+        value.work = machine.step * 4 if shortest >= 2 * _LINE else machine.strided * _TURNED
     elif _turns_rows(inst):
-        value.work = machine.strided / 2
+        value.work = machine.strided * _TURNED
     elif kind is Kind.MAP:
         value.work = machine.ops.get(inst.opcode, machine.step)
         value.is_expensive = value.work > 3 * machine.step

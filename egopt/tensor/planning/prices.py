@@ -16,7 +16,7 @@ class Machine:
     write: float
     cache: float
     cached: float
-    # For each element: a simple op, and an access that skips through memory.
+    # For each element: a simple op, and one of a reduction that skips through memory.
     step: float
     strided: float
     # For each result of a reduction in a generated kernel.
@@ -56,22 +56,22 @@ _TRIGONOMETRY = "sine cosine tan atan2 acos acosh asin asinh atanh cosh sinh"
 
 MACHINES = {
     "cpu": Machine(
-        launch=400,
+        launch=120,
         read=0.02,
-        write=0.03,
+        write=0.04,
         cache=1 << 20,
         cached=0.5,
         step=0.015,
-        strided=2,
+        strided=6,
         row=8,
         multiply_add=0.015,
         ops=_priced(
-            (0.2, "divide sqrt"),
+            (0.12, "divide"),
+            (0.2, "sqrt rsqrt"),
             (0.3, "exponential tanh erf"),
             (0.5, "logistic exponential-minus-one log log-plus-one"),
-            (1.8, "rsqrt"),
-            (5, f"{_TRIGONOMETRY} remainder"),
-            (10, "power cbrt"),
+            (1.2, f"{_TRIGONOMETRY} remainder"),
+            (8, "power cbrt"),
         ),
         nests_loops=True,
     ),
@@ -83,7 +83,7 @@ MACHINES = {
         cache=0,
         cached=1,
         step=0.0001,
-        strided=0.002,
+        strided=0.006,
         row=0.01,
         multiply_add=0.0001,
         ops=_priced(
