@@ -18,7 +18,7 @@ _VECTOR = tuple, "a vector, such as (vec-of 1 0)"
 _INTEGER = int, "an integer"
 # By name. An attribute that is not listed is an integer.
 _ATTRIBUTES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("alpha", "beta", "epsilon", "factor"), _FLOAT),
+    **dict.fromkeys(("alpha", "beta", "gamma", "epsilon", "factor"), _FLOAT),
     **dict.fromkeys(("approximate", "auto_pad", "mode", "name", "reduction"), _TEXT),
     **dict.fromkeys(("perm", "shape", "spans", "items", "kernel_shape", "dilations"), _VECTOR),
     **dict.fromkeys(("pads", "strides", "output_padding", "output_shape"), _VECTOR),

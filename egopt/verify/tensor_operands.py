@@ -34,6 +34,7 @@ T = TypeVar("T")
 _ATTRIBUTES: dict[str, Sequence[Any]] = {
     "alpha": (1.0, 0.5, rounded(0.2), -2.0),
     "beta": (1.0, 0.5, 0.0, -2.0),
+    "gamma": (1.0, 1.5),
     "epsilon": (rounded(1e-5), 0.25),
     "scale": (0.5, 1.0, 0.125),
     "approximate": ("none", "tanh"),
@@ -409,7 +410,7 @@ def _attention(make: Maker, wish: Wish) -> None:
         if v.dims[:3] != k.dims[:3] or k.dims[0] != q.dims[0]:
             raise Misfit
         mask = (*make.near(3, q.dims[:2]), q.dims[2], k.dims[2])
-        make.operand(3, Wish(q.type, mask, optional=True))
+        make.operand(3, Wish(q.type, mask[-4:], optional=True))
     elif q.type not in FLOATS or (k.rank, *k.dims[:2], k.dims[3]) != (4, *q.dims[:2], q.dims[3]):
         raise Misfit
 
