@@ -9,7 +9,7 @@ import click
 
 from egopt import api
 from egopt.cli.corpus_flags import say
-from egopt.cli.optimize import require_distinct
+from egopt.cli.optimize import require_distinct, warn_of_other_egraphs
 from egopt.cli.program_flags import options_from, program_flags
 from egopt.cli.showing import progress_bar, show_written
 from egopt.egraph import EGraph
@@ -80,6 +80,8 @@ def command(source: Path, out: Path, largest: int | None, roots: str, **flags: A
             egraph = result.egraph
             if largest is not None:
                 egraph = max(result.egraphs.values(), key=lambda one: one.node_count)
+            elif not flags["quiet"]:
+                warn_of_other_egraphs(result, out)
             with_roots(egraph, roots).save(out)
             report, count = result.report, 1
         else:

@@ -79,6 +79,12 @@ def require_distinct(source: Path, output: Path | None, *others: Path | None) ->
         taken.add(os.path.realpath(path))
 
 
+def warn_of_other_egraphs(result: api.Result, path: Path) -> None:
+    if len(names := list(result.egraphs)) > 1:
+        hint = "`egopt dump` writes all of them to a folder or a .zip"
+        say("warning", f"{path} gets the first of {len(names):,} e-graphs, {names[0]}; {hint}")
+
+
 def _optimize_file(
     source: Path, output: Path | None, dump: Path | None, options: Options, progress: Progress
 ) -> dict[str, Any]:
@@ -90,6 +96,7 @@ def _optimize_file(
     result = api.run(source, options, progress)
     if dump is not None:
         result.egraph.save(dump)
+        warn_of_other_egraphs(result, dump)
         if (plan := result._plan_egraph()) is not None:
             beside = dump.with_name(f"{dump.stem}.plan{dump.suffix}")
             require_distinct(source, output, beside)

@@ -145,6 +145,9 @@ class Arm:
         if op in ("Uext", "Sext") and self.node(args[0]).op == "Trunc":
             self._copy_pure(args[0])
         if any(arg in self._copies for arg in args):
+            # A load is free to move only while its address keeps its value.
+            if op == "Load":
+                raise Declined("address-from-guarded-load")
             copy = self._copies[node] = self.add(op, attrs, *map(self.copy_of, args))
             origins = self._skeleton.origins
             origins[copy] = origins[copy] or origins[node]

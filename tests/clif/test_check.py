@@ -2,6 +2,7 @@
 
 import pytest
 
+import egopt
 from egopt.errors import CheckError
 from egopt.formats.clif.check import compare
 from egopt.formats.clif.reading import parse
@@ -50,3 +51,33 @@ def test_a_misaligned_read_of_the_zero_page_is_found():
     output = parse(INPUT.replace("    return", stray), "out")
     with pytest.raises(CheckError, match="0x9002 as if it were aligned"):
         compare(parse(INPUT, "in"), output, 0x9000)
+
+
+def test_a_load_does_not_follow_a_pointer_out_of_the_zero_page(tmp_path):
+    path = tmp_path / "chain.clif"
+    path.write_text("""function %chain(i64, i32) -> i32 {
+block0(v0: i64, v9: i32):
+    brif v0, block1, block2(v9)
+block1:
+    v1 = load.i64 notrap aligned readonly v0
+    v2 = load.i32 notrap aligned readonly can_move v1+8
+    jump block2(v2)
+block2(v3: i32):
+    return v3
+}
+""")
+    result = egopt.optimize(path, zero_page=0x10000, target="gpu", check=True)
+    assert "brif" in result.output and result.report["declined"] == {"address-from-guarded-load": 1}
+
+
+def test_runs_that_write_the_zero_page_are_not_compared(tmp_path):
+    path = tmp_path / "store.clif"
+    path.write_text("""function %store(i64) -> i64 {
+block0(v0: i64):
+    v1 = iconst.i64 0x10000
+    store v1, v0
+    v2 = load.i64 v0
+    return v2
+}
+""")
+    assert "agree" in egopt.optimize(path, zero_page=0x10000, check=True).report["check"]

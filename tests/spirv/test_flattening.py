@@ -229,3 +229,25 @@ def test_a_ragged_matmul_stays_in_bounds():
     a, b = (np.reshape(buffers[at], shape) for at, shape in enumerate([(m, k), (k, n)]))
     assert product == [(a @ b).ravel().tolist()]
     assert output.count("OpBranchConditional") == 3  # Two loops and the store.
+
+
+def test_only_element_zero_of_a_sized_buffer_is_taken_to_exist():
+    sized = "layout(binding = 2) readonly buffer B { float b[4096]; };"
+    output = optimized(kernel("y[i] = n > 4000 ? b[4000] : 0.0;", sized), target="gpu")
+    assert output.count("OpBranchConditional") == 0
+    assert not re.search(r"OpAccessChain .* %u?int_4000\n", output.text)
+
+
+@pytest.mark.parametrize(
+    ("count", "body"),
+    [
+        ("4", "if (m < 4) y[i] = 1.0; uint k = 0; if (n < 4) k = bs[n].b.length(); y[i] += k;"),
+        ("", "y[i] = n > 9 ? bs[9].b[i] : 0.0;"),
+    ],
+)
+def test_a_descriptor_that_may_be_missing_stays_behind_its_guard(count, body):
+    buffers = f"layout(binding = 2) readonly buffer B {{ float b[]; }} bs[{count}];"
+    extension = "#extension GL_EXT_nonuniform_qualifier : require\n"
+    keep = "void unused() { y[0] = bs[m].b[0]; }"  # This keeps the array unsized.
+    output = optimized(kernel(body, f"{extension}{buffers}\n{keep}"))
+    assert {"trap-in-arm", "buffer-chosen-by-index"} & set(output.report["declined"])

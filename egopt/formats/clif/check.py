@@ -42,6 +42,8 @@ def compare(before: Module, after: Module, zero_page: int | None) -> str:
     for number, definition in enumerate(before.definitions):
         for trial in _trials(before, number, given.get(number, [])):
             old, new = (_behaviour(module, number, trial, zero_page) for module in (before, after))
+            if old.machine.wrote_zero_page:
+                continue  # Such a run breaks the promise of --zero-page.
             if difference := _difference(old, new):
                 args = ", ".join(map(hex, trial.args))
                 raise CheckError(f"{definition.function.name}({args}): {difference}")

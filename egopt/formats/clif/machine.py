@@ -34,6 +34,7 @@ class Machine:
         # The bytes accessed by instructions that were not free to move, as (address, size).
         self.touched: set[tuple[int, int]] = set()
         self.misaligned: set[int] = set()
+        self.wrote_zero_page = False
         self._notable = notable or [0]
         self._zero_page = range(zero_page, zero_page + PAGE_SIZE) if zero_page is not None else ()
         self._epoch = 0
@@ -71,6 +72,7 @@ class Machine:
 
     def store(self, address: int, size: int, access: Access, bits: int) -> None:
         self._touch(address, size, access)
+        self.wrote_zero_page |= address in self._zero_page or address + size - 1 in self._zero_page
         self.events.append(("store", address, access.stored, comparable(access.stored, bits)))
         data = (bits % (1 << 8 * size)).to_bytes(size, "big" if access.order == "big" else "little")
         spaces = [self._region(access.region), self._regions[None]]

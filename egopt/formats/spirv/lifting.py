@@ -223,6 +223,9 @@ class _Lifter:
         # An op on images or cooperative matrices may depend on its place or on other invocations.
         if not computes or any(module.definition(t).name not in _PLAIN_TYPES for t in types):
             return OTHER
+        if name == "ArrayLength":  # It reads the descriptor that its pointer picks.
+            path = trace(module, instruction.operands[0])
+            return PURE if path is not None and all(path.is_safe) else PINNED
         if module.has_mark(instruction.result, "NoSignedWrap", "NoUnsignedWrap"):
             return PINNED
         if opcodes.SAFE_LAST_OPERAND.get(name) and (divisor := module.constant(args[-1])):

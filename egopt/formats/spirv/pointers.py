@@ -36,7 +36,7 @@ def follow(module: Module, pointer_type: int, indices: Sequence[int | None]) -> 
     storage, type_ = pointer.operands[:2]
     picks_buffer = storage in _BUFFERS and module.definition(type_).name in _ARRAYS
     is_in_buffer = storage == STORAGE_CLASS["StorageBuffer"] or picks_buffer
-    readonly, volatile, offset = False, False, 0
+    readonly, volatile, is_in_element, offset = False, False, False, 0
     is_safe: list[bool] = []
     lengths: list[int | None] = []
     for index in indices:
@@ -54,8 +54,11 @@ def follow(module: Module, pointer_type: int, indices: Sequence[int | None]) -> 
             lengths.append(_length(module, type_))
             # Specialization may shrink an array to one element, and the zero page may be too small.
             sure = 1 if storage == PHYSICAL else lengths[-1] or 1
-            is_first = picks_buffer and not is_safe
-            is_safe.append(index is not None and (is_first or index < sure))
+            if name in _ARRAYS and not (picks_buffer and not is_safe):
+                # Of a buffer's outermost array only element 0 is promised, whatever its length.
+                sure = 1 if is_in_buffer and not is_in_element else sure
+                is_in_element = True
+            is_safe.append(index is not None and index < sure)
             type_ = words[0]
         else:
             return None
