@@ -77,7 +77,19 @@ class Comparison:
         for name in names:
             own, other = side.get(name), baseline.get(name)
             if own and other and own.error is other.error is None and not _differ(own, other):
-                yield own, other
+                unreported = any(r.unchecked and r.tree is None for r in (own, other))
+                if self.metric == "dag" or not unreported:
+                    yield own, other
+
+    def is_refuted(self, result: Result) -> bool:
+        """Whether a checked choice for the same problem is cheaper than its proof or bound."""
+        bound = result.dag if result.optimal else result.lower_bound
+        others = (side.get(result.name) for side in self.sides.values())
+        costs = [o.dag for o in others if o and not o.unchecked and not _differ(o, result)]
+        return bound is not None and any(
+            cost is not None and cost < bound and not math.isclose(cost, bound, rel_tol=1e-6)
+            for cost in costs
+        )
 
     def table(self, by: str) -> Table:
         """A row for each extractor and each "family" or "file", then one for all files."""
@@ -104,11 +116,30 @@ class Comparison:
                 for own, other in self.pairs(label, names)
                 if cost_ratio(self.cost(own), self.cost(other)) is None
             ]
+            rows = [side[name] for name in sorted(side)]
+            limits = {row.time_limit for row in rows}
             found += [
+                Remark(
+                    f"{label} claims a proof or bound that another result beats on",
+                    [row.name for row in rows if self.is_refuted(row)],
+                ),
+                Remark(
+                    f"{label} gave no choices, so its costs are unchecked on",
+                    [row.name for row in rows if row.unchecked],
+                ),
+                Remark(
+                    f"{label} ran well past its time limit on",
+                    [row.name for row in rows if _overran(row)],
+                ),
+                Remark(
+                    f"{label} ran with different time limits on",
+                    sorted(side) if len(limits) > 1 else [],
+                ),
                 Remark(f"{label} lacks", [name for name in names if name not in side]),
                 Remark(f"{label} failed on", failed),
                 Remark(
-                    f"{label} read other content than the baseline, so is not compared on", changed
+                    f"{label} had other content or roots than the baseline, so is not compared on",
+                    changed,
                 ),
                 Remark(
                     f"{label} has no cost ratio (a zero, an overflow or opposite signs) on",
@@ -152,7 +183,8 @@ class Comparison:
             if a.micros is not None and b.micros is not None
         ]
         outcomes = Counter("tie" if _tied(a, b) else "win" if a < b else "loss" for a, b in costs)
-        gaps = [gap for result in own if (gap := _gap(result)) is not None]
+        sound = [result for result in own if not self.is_refuted(result)]
+        gaps = [gap for result in sound if (gap := _gap(result)) is not None]
         return {
             "extractor": extractor,
             "files": len(pairs),
@@ -161,7 +193,7 @@ class Comparison:
             "wins": outcomes["win"],
             "ties": outcomes["tie"],
             "losses": outcomes["loss"],
-            "proved": sum(result.optimal for result in own),
+            "proved": sum(result.optimal for result in sound),
             "gap": fmean(gaps) if gaps else None,
             "failed": sum(result.error is not None for result in own),
             "lacking": len(names) - len(own),
@@ -174,7 +206,13 @@ def _tied(a: float, b: float) -> bool:
 
 
 def _differ(a: Result, b: Result) -> bool:
-    return a.checksum is not None and b.checksum is not None and a.checksum != b.checksum
+    known = a.checksum is not None and b.checksum is not None
+    return (known and a.checksum != b.checksum) or a.roots != b.roots
+
+
+def _overran(result: Result) -> bool:
+    limit = result.time_limit
+    return limit is not None and (result.micros or 0) / 1e6 > max(1.1 * limit, limit + 0.5)
 
 
 def _gap(result: Result) -> float | None:

@@ -114,6 +114,7 @@ def _checked(result: object, egraph: EGraph, micros: int, options: Options) -> R
     if "choices" not in result:
         if result.get("dag") is None:
             raise EgoptError('the command\'s result has neither "choices" nor "dag"')
+        _require_bound(result.get("lower_bound"), result["dag"])
         return {
             "tree": result.get("tree"),
             "dag": result["dag"],
@@ -134,9 +135,13 @@ def _checked(result: object, egraph: EGraph, micros: int, options: Options) -> R
     return costs(best, micros, choices=options.choices)
 
 
+def _require_bound(lower_bound: float | None, cost: float) -> None:
+    if lower_bound is not None and lower_bound > cost and not _close(lower_bound, cost):
+        raise EgoptError(f"it claims a lower bound of {lower_bound}, above its cost {cost}")
+
+
 def _take_claims(best: Extraction, lower_bound: float | None, optimal: bool) -> None:
-    if lower_bound is not None and lower_bound > best.dag and not _close(lower_bound, best.dag):
-        raise EgoptError(f"it claims a lower bound of {lower_bound}, above its cost {best.dag}")
+    _require_bound(lower_bound, best.dag)
     best.lower_bound = None if lower_bound is None else float(lower_bound)
     best.optimal = bool(optimal)
 

@@ -31,6 +31,9 @@ class Result(NamedTuple):
     checksum: str | None
     machine: str | None  # None if it was not egopt bench that made it
     noted: bool  # whether the reader had to assume something about the roots
+    roots: tuple[str, ...] = ()  # as --root chose them
+    time_limit: float | None = None
+    unchecked: bool = False  # whether its costs are only what a command reported
 
 
 def parse_result(row: Any, place: str) -> Result:
@@ -49,6 +52,8 @@ def parse_result(row: Any, place: str) -> Result:
     error, checksum, machine = row.get("error"), row.get("checksum"), row.get("machine")
     if error is None and row.get("dag") is None:
         raise EgoptError(f'{place} is no result: it has neither "dag" nor "error"')
+    options = row["options"] if isinstance(row.get("options"), dict) else {}
+    roots, limit = options.get("root"), options.get("time_limit")
     return Result(
         intern(row["name"]),
         intern(row["extractor"]),
@@ -61,6 +66,9 @@ def parse_result(row: Any, place: str) -> Result:
         None if checksum is None else intern(str(checksum)),
         None if machine is None else intern(str(machine)),
         bool(row.get("notes")),
+        tuple(map(str, roots)) if isinstance(roots, list) else (),
+        limit if type(limit) in _NUMBER else None,
+        row.get("unchecked") is True,
     )
 
 

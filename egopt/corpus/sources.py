@@ -131,7 +131,7 @@ def find_entries(sources: Sequence[str]) -> list[Entry]:
     """Every e-graph file of the sources, named by its path inside them."""
     _open_tar.cache_clear()
     paths = list(dict.fromkeys(os.path.abspath(path) for s in sources for path in _expand(s)))
-    base = os.path.commonpath([os.path.dirname(path) for path in paths])
+    base = os.path.commonpath([_fixed_folder(source) for source in sources])
     found: dict[str, Entry] = {}
     for path in paths:
         own_name = Path(os.path.relpath(path, base)).as_posix()
@@ -148,6 +148,14 @@ def find_entries(sources: Sequence[str]) -> list[Entry]:
     if not found:
         raise EgoptError(f"{', '.join(sources)}: there is no .json or .json.gz file in it")
     return [found[name] for name in sorted(found)]
+
+
+def _fixed_folder(source: str) -> str:
+    """The folder that names start from. For a glob it does not depend on what matches today."""
+    folder = os.path.dirname(os.path.abspath(source))
+    while not os.path.exists(source) and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder
 
 
 def _expand(source: str) -> list[str]:

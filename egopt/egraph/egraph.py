@@ -202,6 +202,7 @@ class EGraph:
 
     def children_of(self, node: int) -> list[int]:
         """The child classes of a node, by index."""
+        node = range(self.node_count)[node]
         kids: list[int] = self.children[
             self.child_start[node] : self.child_start[node + 1]
         ].tolist()

@@ -11,6 +11,9 @@ from egopt.extraction.clock import Clock
 from egopt.extraction.names import canonical
 from egopt.extraction.result import Choice, Extraction
 
+# The widest gap, relative to the costs in play, that any search counts as closed.
+_TOLERANCE = 1e-9
+
 
 def extract(
     egraph: EGraph,
@@ -26,6 +29,8 @@ def extract(
     The result is never dearer than `start`, a valid choice, and keeps its nodes in a tie.
     """
     kind = canonical(extractor)
+    if not isinstance(egraph, EGraph):
+        raise EgoptError(f"expected an EGraph, as EGraph.load gives, not a {type(egraph).__name__}")
     if time_limit is not None and not time_limit >= 0:
         raise EgoptError(f"the time limit must be zero or more seconds, not {time_limit}")
     clock = Clock(time_limit)
@@ -70,7 +75,25 @@ def _result(egraph: EGraph, search: Search, given: Extraction | None) -> Extract
         best = given
     best.optimal = not search.open_parts()
     best.lower_bound = best.dag if best.optimal else min(search.lower_bound(), best.dag)
+    if (slack := _cancelled_digits(egraph, best)) > 0:
+        best.optimal, best.lower_bound = False, best.lower_bound - slack
     return best
+
+
+def _cancelled_digits(egraph: EGraph, best: Extraction) -> float:
+    """How far off a bound may be where huge costs of both signs cancel, or 0 if that is nothing.
+
+    The searches close a gap that is tiny beside the costs in play. That is tiny beside the total
+    too, unless those costs cancel.
+    """
+    costs = egraph.node_cost
+    if not len(costs) or costs.min() >= 0:
+        return 0.0
+    chosen = float(np.abs(costs[best.selected[best.selected >= 0]]).sum())
+    smallest = float(np.abs(costs[costs != 0]).min())
+    if _TOLERANCE * max(chosen, -costs.min()) <= max(1e-8 * abs(best.dag), 1e-3 * smallest):
+        return 0.0
+    return _TOLERANCE * (chosen - float(costs[costs < 0].sum()))
 
 
 def _cheapest_trees(egraph: EGraph, given: Extraction | None) -> Indices:

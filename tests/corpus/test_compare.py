@@ -74,7 +74,7 @@ def test_shards_merge_and_repeated_runs_stay_apart(capsys: Capture) -> None:
     assert compare(capsys, first, second)[0][".", "dag"]["files"] == 2
     rows, remarks = compare(capsys, first, write("3.jsonl", "dag", {"x": 2}, checksum="2"))
     assert (rows[".", "1.jsonl:dag"]["files"], rows[".", "3.jsonl:dag"]["files"]) == (1, 0)
-    assert "read other content" in next(iter(remarks))
+    assert "other content or roots" in next(iter(remarks))
 
 
 def test_extraction_gyms_files_match_by_their_path(capsys: Capture) -> None:
@@ -136,3 +136,16 @@ def test_bad_results_are_refused(capsys: Capture, text: str, message: str) -> No
     Path("r.jsonl").write_text(text)
     status, _, err = run(capsys, "compare", "r.jsonl")
     assert (status, err.startswith(f"error: r.jsonl: {message}")) == (2, True)
+
+
+def test_other_roots_are_not_compared_and_beaten_proofs_do_not_count(capsys: Capture) -> None:
+    base = write("base.jsonl", "dag", {"x": 2})
+    rooted = write("rooted.jsonl", "part", {"x": 1}, options={"root": ["a"]})
+    liar = write("liar.jsonl", "liar", {"x": 5}, optimal=True, unchecked=True)
+    rows, remarks = compare(capsys, base, rooted, liar)
+    assert (rows[".", "part"]["files"], rows[".", "liar"]["proved"]) == (0, 0)
+    assert [text.split()[:2] for text in remarks] == [
+        ["part", "had"],
+        ["liar", "claims"],
+        ["liar", "gave"],
+    ]
