@@ -54,6 +54,8 @@ class Language:
     builtins: Mapping[str, str] = field(default_factory=dict)
     # Rulesets that run after the others have stopped, since no other rule needs what they make.
     closing: tuple[str, ...] = ()
+    # From an op, the name of an attribute and a value, to why no node can have that, if none can.
+    attribute_flaw: Callable[[str, str, Any], str | None] = lambda op, name, value: None
     # Whether a graph whose e-graph filled up may be saturated again, from its best form so far.
     restarts: bool = False
 

@@ -157,6 +157,11 @@ class _Flattener:
             for operand in operands
         ]
         atom = Atom(Table(sexp.head, arity), result, tuple(names), tuple(map(self._attr, attrs)))
+        op = self.language.ops.get(sexp.head)
+        for name, attr in zip(op.attrs if op else (), atom.attrs):
+            check = self.language.attribute_flaw
+            if isinstance(attr, Literal) and (flaw := check(sexp.head, name, attr.value)):
+                raise self.rule.error(flaw, sexp)
         self.pattern.atoms.insert(position, atom)
         return result
 

@@ -3,6 +3,7 @@
 from egopt.ir.language import FOLDING, Language
 from egopt.tensor.guards import FUNCTIONS
 from egopt.tensor.ops import OPS
+from egopt.tensor.vetting import attribute_flaw
 
 TENSOR = Language(
     "tensor",
@@ -10,6 +11,7 @@ TENSOR = Language(
     FUNCTIONS,
     rule_folders=("tensor", "fusion"),
     default_math="rounding",
+    attribute_flaw=attribute_flaw,
     closing=("spelling", "extents", "gemm"),
     restarts=True,
     builtins={

@@ -14,7 +14,7 @@ from egopt.tensor.ops.elementwise import broadcast_shapes
 
 _FLOAT = float, "a float, such as 1.0"
 _TEXT = str, "a string"
-_VECTOR = tuple, "a vector, such as (vec-of 1 0)"
+_VECTOR = tuple, "a vector of integers, such as (vec-of 1 0)"
 _INTEGER = int, "an integer"
 # By name. An attribute that is not listed is an integer.
 _ATTRIBUTES: dict[str, tuple[Any, str]] = {
@@ -25,19 +25,29 @@ _ATTRIBUTES: dict[str, tuple[Any, str]] = {
     "scale": (float | tuple, _FLOAT[1]),
     "seed": (int | tuple, _INTEGER[1]),
     "item": (int | Poly, "an extent"),
-    "to": (np.dtype, "a type, such as (dtype x)"),
+    "to": (np.dtype, 'a type, such as (dtype x); a guard tests one with (= to "float32")'),
     "value": (Constant, "a constant, such as (scalar 1 x)"),
 }
 _LOGIC = ("And", "Or", "Xor", "Not")
 _ON_ANY_TYPE = ("Identity", "Cast", "Equal", "Where")
 
 
+def attribute_flaw(op: str, name: str, value: Any) -> str | None:
+    kind, wanted = _ATTRIBUTES.get(name, _INTEGER)
+    items = value if isinstance(value, tuple) else ()
+    fits = isinstance(value, kind) and not isinstance(value, bool)
+    if fits and all(type(item) in (int, Poly, tuple) for item in items):
+        return None
+    return f'the attribute "{name}" of {op} is {value!r}, but must be {wanted}'
+
+
 def flaw(op: str, attrs: Attrs, operands: Sequence[Tensor]) -> str | None:
-    definition = OPS[op]
+    definition = OPS.get(op)
+    if definition is None:  # A format's own op, which a family matched.
+        return None
     for name, value in zip(definition.attrs, attrs):
-        kind, wanted = _ATTRIBUTES.get(name, _INTEGER)
-        if not isinstance(value, kind) or isinstance(value, bool):
-            return f"the {name} of {op} is {value!r}, but must be {wanted}"
+        if wrong := attribute_flaw(op, name, value):
+            return wrong
     if not definition.elementwise and op not in ("MatMul", "Concat", "Sum"):
         return None
     if any(x is ABSENT for x in operands) or not _types_fit(op, operands):
