@@ -116,14 +116,17 @@ class _Lifter:
     def tensor_op(self, inst: Instruction, *args: int) -> int | None:
         add, opcode, shape = self.graph.add, inst.opcode, inst.type.shape
         if opcode in opcodes.ELEMENTWISE:
-            return self._elementwise(inst, *args)
+            has_scalar = any(x.type.shape != shape for x in inst.operands)
+            return self._elementwise(
+                inst, *(args if has_scalar else self._implicitly_broadcast(args))
+            )
         if opcode == "constant":
             array = parse_literal(inst.literal, inst.type)
             return None if array is None else add("Const", attrs=[Stored(array)])
         if any(operand.type.element != inst.type.element for operand in inst.operands):
             return None
         if opcode == "reshape":
-            return add("View", *args, attrs=[shape])
+            return self._view(args[0], shape)
         if opcode == "transpose":
             order = inst.integers("dimensions")
             return add("Transpose", *args, attrs=[order]) if order else args[0]
@@ -136,6 +139,18 @@ class _Lifter:
             opcode
         )
         return method(inst, args) if method else None
+
+    def _implicitly_broadcast(self, args: tuple[int, ...]) -> list[int]:
+        """Tensor ops broadcast by themselves, as long as one operand has the result's shape."""
+        nodes = self.graph.nodes
+        bare = [nodes[arg].args[0] if nodes[arg].op == "Broadcast" else arg for arg in args]
+        return bare if any(map(int.__eq__, bare, args)) else list(args)
+
+    def _view(self, node: int, shape: tuple[int, ...]) -> int:
+        """JAX spells one broadcast with up to three reshapes, which need not crowd the e-graph."""
+        if self.graph.nodes[node].op == "View":
+            node = self.graph.nodes[node].args[0]
+        return self.graph.add("View", node, attrs=[shape])
 
     def _elementwise(self, inst: Instruction, *args: int) -> int | None:
         add, opcode = self.graph.add, inst.opcode
@@ -170,7 +185,7 @@ class _Lifter:
             extents.get(at, 1) for at in range(min(axes, default=len(shape)), len(shape))
         )
         if len(padded) != len(given):
-            node = add("View", node, attrs=[padded])
+            node = self._view(node, padded)
         return node if padded == shape else add("Broadcast", node, attrs=[shape])
 
     def _reduce(self, inst: Instruction, args: tuple[int, ...]) -> int | None:
