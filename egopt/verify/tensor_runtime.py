@@ -79,6 +79,10 @@ def by_table(op: str, attrs: Attrs, operands: Sequence[Any]) -> Array:
 def _in_whole_vectors(op: str, attrs: Attrs, operands: Sequence[Array]) -> Array:
     if op in ("Div", "Mod") and operands[0].dtype not in FLOATS:
         by_table(op, attrs, operands)  # It declines what would trap the process.
+    if op in ("Sin", "Cos") and not (finite := np.isfinite(operands[0])).all():
+        # One infinity sends its whole vector down a path that rounds in another way.
+        tame = _in_whole_vectors(op, attrs, [np.where(finite, operands[0], 0)])
+        return np.where(finite, tame, np.nan).astype(tame.dtype)
     shape = np.broadcast_shapes(*(x.shape for x in operands))
     size = prod(shape)
     rows = [np.resize(np.broadcast_to(x, shape), size + -size % _LANES) for x in operands]
