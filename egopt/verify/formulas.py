@@ -187,6 +187,8 @@ class _Formula:
     def counterexample(self, model: Any) -> str:
         def shown(term: Term) -> str:
             value = model.eval(term.value, model_completion=True)
+            if term.type.startswith("int") and z3.is_bv_value(value):
+                value = value.as_signed_long()
             return f"{term.type} {_float(value) if z3.is_fp(value) else value}"
 
         inputs = ", ".join(f"{name} = {shown(term)}" for name, term in self.leaves.items())

@@ -108,7 +108,11 @@ class ScalarInstance(Instance[Fact]):
             elif fact.type in FLOATS:
                 values.append(self._float(source, FLOATS[fact.type], sample))
             else:
-                values.append(_integer(source, WIDTHS[fact.type], near) & fact.mask)
+                value = _integer(source, WIDTHS[fact.type], near) & fact.mask
+                if near and sample % 4 == 3:  # A quotient by a constant goes wrong here first.
+                    number, top = source.choice(near), source.choice([fact.mask, *near])
+                    value = (top // number * number - source.randrange(2)) & fact.mask
+                values.append(value)
         return values
 
     def _float(self, source: random.Random, width: int, sample: int) -> int:

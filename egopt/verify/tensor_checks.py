@@ -21,6 +21,7 @@ _SPECIALS = (0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan)
 _TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-6}
 _RERUNS = 8
 _PRODUCTS = ("Mul", "Div", "Scale", "Pow", "MatMul", "Gemm", "Conv", "ConvTranspose", "Scores")
+_SQUARING = ("UnitRms", "Standardize", "RMSNormalization", "LayerNormalization")
 _HEADROOM = 256
 _SHOWN = 4
 
@@ -40,7 +41,7 @@ class CheckedTensors(TensorInstance):
         sweeps = level == "exact" or (level == "rounding" and self._is_elementwise)
         ran = False
         for turn, sizes in enumerate(_SIZES):
-            inputs = dict(self._inputs(source, sizes, specials=sweeps and turn > 0))
+            inputs = dict(self._inputs(source, sizes, turn, specials=sweeps and turn > 0))
             values = self._run(inputs, dict(sizes))
             if values is None or (level != "exact" and self._may_overflow(values, sweeps)):
                 continue
@@ -49,10 +50,14 @@ class CheckedTensors(TensorInstance):
                 self._compare(pair, values, partial(self._run, inputs, dict(sizes), source))
         return ran
 
-    def _inputs(self, source: Any, sizes: Any, specials: bool) -> Iterator[tuple[str, Array]]:
+    def _inputs(
+        self, source: Any, sizes: Any, turn: int, specials: bool
+    ) -> Iterator[tuple[str, Array]]:
         for name, wish in self.wishes.items():
             shape = runtime.concrete(wish.shape, sizes)
             array = random_array(source, wish.dtype, shape)
+            if wish.dtype in FLOATS and turn >= 2:
+                array = _far_from_one(source, shape, ties=turn == 3).astype(wish.dtype)
             if wish.limit is not None:
                 array = np.asarray(array % max(runtime.concrete(wish.limit, sizes), 1))
             elif specials and wish.dtype in FLOATS:
@@ -95,6 +100,7 @@ class CheckedTensors(TensorInstance):
         """Near the largest float, any regrouping of products moves an overflow."""
         for op, attrs, args in self.record.nodes[: self.matched]:
             factors = [values[arg] for arg in args if op in _PRODUCTS and _is_float(values[arg])]
+            factors += [values[args[0]]] * 2 if op in _SQUARING else []
             bound = max(abs(attrs[0]), 1) if op == "Scale" else 1.0
             for x in factors:
                 bound *= max(_largest(x), 1) if sweeps or np.isfinite(x).all() else np.inf
@@ -141,6 +147,13 @@ class CheckedTensors(TensorInstance):
         leaves = [at for at, (_, _, args) in enumerate(nodes) if not args]
         given = ", ".join(f"{self.spelled(at)} = {_shown(values[at])}" for at in leaves)
         return Refuted(f"with {given}: {cause}")
+
+
+def _far_from_one(source: Any, shape: Any, ties: bool) -> Array:
+    """Halves, which give ties and zeros, or magnitudes that reach past the usual clamps."""
+    if ties:
+        return np.asarray(source.integers(-6, 7, shape) / 2)
+    return np.asarray(10 ** source.uniform(-2, 2, shape) * source.choice((-1, 1), shape))
 
 
 def _is_float(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from egopt.errors import import_extra
 from egopt.ir.language import Language
 from egopt.saturate.rules import Rule
+from egopt.saturate.sexp import Form, Sexp
 from egopt.verify.instances import Refuted, explore
 
 STATUSES = ("proved", "tested", "refuted", "unchecked")
@@ -46,9 +47,22 @@ def verify(rule: Rule, language: Language, instances: int = INSTANCES, seed: int
     if not tally.checked:
         return Verdict("unchecked", f"none of the {tally.fired:,} terms that it fired on could run")
     ran = f"{tally.checked:,} instance{'s' * (tally.checked != 1)}"
+    if is_proved and language.name != "scalar":
+        # Z3 sees one element. Only a plain `fits` says enough of shapes to leave them to instances.
+        if any(map(_reasons_on_shapes, rule.query)):
+            return Verdict("tested", f"{ran}; values are proved, shapes are not", tally.checked)
+        return Verdict("proved", f"values, for every type; shapes on {ran}", tally.checked)
     if is_proved:
         return Verdict("proved", f"for every type; {ran}", tally.checked)
     return Verdict("tested", f"{ran}; Z3 gave up at {stuck}" if stuck else ran, tally.checked)
+
+
+def _reasons_on_shapes(guard: Sexp, nested: bool = False) -> bool:
+    if not isinstance(guard, Form):
+        return False
+    if guard.head in ("shape", "rank", "extent", "axis") or (nested and guard.head == "fits"):
+        return True
+    return any(_reasons_on_shapes(part, True) for part in guard[1:])
 
 
 def _methods(language: Language) -> tuple[Any, Any]:
