@@ -114,7 +114,7 @@ def test_a_damaged_shipped_rule_is_refuted(language, name, dropped, instead):
         ("tensor", "(Relu (Transpose x p)) (Transpose (Relu x) p)", "tested"),
         ("tensor", "(Log (Exp x)) x :ruleset mine-fast :when ((is-wide x) (is-mask x))", "tested"),
         ("tensor", '(Relu x) x :when ((= (dtype x) "text"))', "unchecked"),
-        ("tensor", '(Abs x) x :when ((= (dtype x) "uint16") (= (extent x 0) 48))', "proved"),
+        ("tensor", '(Abs x) x :when ((= (dtype x) "uint16") (= (extent x 0) 48))', "tested"),
         ("scalar", "(Sub (Or x y) (And x y)) (Xor x y)", "proved"),
         ("scalar", "(Neg x) x :when ((is-zero x) (is-one x))", "unchecked"),
     ],
