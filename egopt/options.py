@@ -43,7 +43,9 @@ class Options:
         for name in ("time_limit", "memory_limit", "iteration_limit", "node_limit"):
             limit = getattr(self, name)
             if limit is not None and not (isinstance(limit, int | float) and limit > 0):
-                raise EgoptError(f"--{name.replace('_', '-')} must be above 0, not {limit!r}")
+                raise EgoptError(
+                    f"--{name.replace('_', '-')} must be a number above 0, not {limit!r}"
+                )
         for name in ("skip", "rules", "assume", "lower"):
             given = getattr(self, name)
             many = isinstance(given, list | tuple | set | frozenset)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Any, Generic
 
@@ -118,12 +119,25 @@ class Pipeline:
 
     def rules(self, language: Language) -> list[Rule]:
         if language not in self._rules:
-            own = [rule for path in self.options.rules for rule in read_rules(path)]
+            own = self._own_rules
             for rule in own:
                 applier_of(rule, language)  # A mistake is reported even if nothing matches.
             math, skip = self.math(language), self.options.skip
             self._rules[language] = select_rules(language, own, math, skip)
         return self._rules[language]
+
+    @cached_property
+    def _own_rules(self) -> list[Rule]:
+        paths = self.options.rules
+        labels = ["rules", *(f"rules{at}" for at in range(2, len(paths) + 1))]
+        return [rule for path, label in zip(paths, labels) for rule in read_rules(path, label)]
+
+    def warn_of_idle_rules(self) -> None:
+        """A guard that can never hold is otherwise a silent mistake."""
+        running = {rule for rules in self._rules.values() for rule in rules}
+        names = {rule.name: None for rule in self._own_rules if rule in running}
+        if idle := [name for name in names if name not in self.report.matches]:
+            self.report.warn(f"these rules of yours never fired: {', '.join(idle)}")
 
     def equations(self) -> dict[str, str]:
         """What each rewrite of this run does, by its name."""

@@ -24,7 +24,9 @@ from egopt.pipeline import Progress
 @program_flags
 @click.option("--extractor", metavar="tree|dag|exact", default="dag", show_default=True)
 @click.option("--check", is_flag=True, help="Run input and output; write nothing if they differ.")
-@click.option("--check-with", metavar="INPUTS.npz", help="The same, on these inputs.")
+@click.option(
+    "--check-with", metavar="FILE", help="The same, on these inputs: .npz, or JSON for SPIR-V."
+)
 @click.option(
     "--dump", metavar="F.json", type=click.Path(path_type=Path), help="Write the e-graph."
 )

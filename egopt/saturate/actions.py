@@ -259,7 +259,9 @@ class _Compiler:
     def _of_kind(self, sexp: Sexp, wanted: Kind) -> str:
         code, kind = self._expression(sexp)
         if kind is not wanted:
-            raise self.rule.error(f"{show(sexp)} is {kind.value}, where {wanted.value} must", sexp)
+            raise self.rule.error(
+                f"{show(sexp)} is {kind.value}, where {wanted.value} must be", sexp
+            )
         return code
 
     def _constant(self, value: Any) -> str:

@@ -176,7 +176,7 @@ class _Flattener:
 
     def _bind(self, sexp: Sexp, kind: Kind) -> str:
         if type(sexp) is not str:
-            raise self.rule.error(f"{show(sexp)} stands where {kind.value} must", sexp)
+            raise self.rule.error(f"{show(sexp)} stands where {kind.value} must be", sexp)
         kinds = self.pattern.kinds
         name = f"({len(kinds)})" if sexp == "_" else sexp
         if kinds.setdefault(name, kind) is not kind:

@@ -61,11 +61,11 @@ def parse_rules(text: str, source: str) -> list[Rule]:
     return rules
 
 
-def read_rules(path: StrPath) -> list[Rule]:
-    """From a file, or from a string that is itself the text of rules."""
+def read_rules(path: StrPath, label: str = "rules") -> list[Rule]:
+    """From a file, or from a string that is itself the text of rules and goes by `label`."""
     if isinstance(path, str) and "(" in path and not path.lower().endswith(".egg"):
         if not os.path.isfile(path):
-            return parse_rules(path, "rules")
+            return parse_rules(path, label)
     elif not isinstance(path, str | os.PathLike):
         raise EgoptError(f"rules are given as text or as the path of a file, not as {path!r}")
     return parse_rules(read_text(path), str(path))
@@ -112,6 +112,9 @@ def _read_rule(form: Form, source: str) -> Iterator[Rule]:
     ruleset = str(keywords.get(":ruleset", Path(source).stem))
     group, _, level = ruleset.rpartition("-")
     if level not in MATH_LEVELS:
+        close = get_close_matches(level.lower(), MATH_LEVELS, 1, 0.72) if group else []
+        if close and ":ruleset" in keywords:
+            raise error(f'the ruleset "{ruleset}" would be exact; did you mean {group}-{close[0]}?')
         group, level = ruleset, MATH_LEVELS[0]
 
     def atoms(sexp: Sexp, what: str) -> tuple[Sexp, ...]:

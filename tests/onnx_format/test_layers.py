@@ -1,5 +1,6 @@
 """What folding does to layers, to ops that pass through, and to sequences."""
 
+import numpy as np
 import onnx
 import onnx.parser
 import pytest
@@ -59,3 +60,20 @@ def test_constants_fold_through_ops_that_pass_through(op, left):
     output = egopt.optimize(model, check=True).output
     assert [node.op_type for node in output.graph.node] == left
     assert len(egopt.optimize(model, math="exact").output.graph.node) == 2
+
+
+def test_fused_attention_keeps_the_nan_guard():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 23]>
+        net (float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v) => (y) <float zero = {0}> {
+            s = MatMul(q, k)
+            half = Add(s, v)
+            p = Softmax(half)
+            bad = IsNaN(p)
+            safe = Where(bad, zero, p)
+            y = MatMul(safe, v)
+        }""")
+    ones = np.ones((1, 1, 2, 2), np.float32)
+    feeds = {"q": ones * np.float32([[np.nan], [1]]), "k": ones, "v": ones}
+    output = egopt.optimize(model, costs={"Softmax": 1e6}, check=feeds).output
+    assert [node.op_type for node in output.graph.node][-3:] == ["Attention", "IsNaN", "Where"]

@@ -161,6 +161,7 @@ _unary("Sign", np.sign)
 _unary("Relu", lambda x: np.maximum(x, x.dtype.type(0)), symbolic=lambda x: dims.maximum(x, 0))
 _unary("IsNaN", np.isnan, exact=True, result=BOOL)
 _unary("Not", np.logical_not, symbolic=lambda x: 1 - x, ranges=lambda x: (1 - x[1], 1 - x[0]))
+_unary("ZeroNaN", _in_float64(lambda x: np.where(np.isnan(x), 0, x)), abstract=True)
 _unary("Scale", _in_float64(operator.mul), "factor", families=(), abstract=True)
 
 
