@@ -15,7 +15,7 @@ from egopt.errors import EgoptError
 from egopt.extraction.names import canonical
 from egopt.files import require_writable, write_bytes
 from egopt.options import Options
-from egopt.pipeline import Progress
+from egopt.pipeline import PLAN_SUFFIX, Progress
 
 
 @click.command("optimize")
@@ -81,8 +81,9 @@ def require_distinct(source: Path, output: Path | None, *others: Path | None) ->
         taken.add(os.path.realpath(path))
 
 
-def warn_of_other_egraphs(result: api.Result, path: Path) -> None:
-    if len(names := list(result.egraphs)) > 1:
+def warn_of_other_egraphs(result: api.Result, path: Path, *, but_plans: bool = False) -> None:
+    names = [name for name in result.egraphs if not (but_plans and name.endswith(PLAN_SUFFIX))]
+    if len(names) > 1:
         hint = "`egopt dump` writes all of them to a folder or a .zip"
         say("warning", f"{path} gets the first of {len(names):,} e-graphs, {names[0]}; {hint}")
 
@@ -98,8 +99,9 @@ def _optimize_file(
     result = api.run(source, options, progress)
     if dump is not None:
         result.egraph.save(dump)
-        warn_of_other_egraphs(result, dump)
-        if (plan := result._plan_egraph()) is not None:
+        plan = result._plan_egraph()
+        warn_of_other_egraphs(result, dump, but_plans=plan is not None)
+        if plan is not None:
             beside = dump.with_name(f"{dump.stem}.plan{dump.suffix}")
             require_distinct(source, output, beside)
             plan.save(beside)

@@ -191,3 +191,10 @@ def test_deep_calls_and_long_chains_need_no_stack():
     )
     ops = opcodes_in(optimized(text).output)
     assert ops.count("sine") == depth and "call" not in ops
+
+
+def test_a_dump_that_keeps_its_layouts_is_warned_of():
+    body = "x = f32[8,8] parameter(0)\ntiled = f32[8,8]{1,0:T(8,128)} sine(x)"
+    result = optimized(f"HloModule m, is_scheduled=true\nENTRY main {{\n{body}\n}}")
+    [warning] = result.report["warnings"]
+    assert warning.startswith("tiled depends on") and warning.endswith("not for stock XLA")

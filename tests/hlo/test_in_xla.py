@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hlo_running import assert_same, dump_of, in_worker, optimized, run_under_jit
+from hlo_running import assert_same, dump_of, in_worker, opcodes_in, optimized, run_under_jit
 from random_hlo import random_module
 
 import egopt
@@ -64,6 +64,33 @@ def test_fusions_that_stock_xla_cannot_compile_are_not_written(body):
     assert_same(text, (optimized(text, math="exact", skip="motion").output, "stock"))
 
 
+def small_loop() -> str:
+    def looped(x):
+        return programs.jax.lax.fori_loop(0, 3, lambda i, v: v * v + i, x)
+
+    return programs.hlo_of((looped, [programs.floats(8)]))
+
+
+@pytest.mark.parametrize("form", ["traced", "dump", "fused"])
+def test_a_loop_has_no_fusions_for_stock_xla(form):
+    text = small_loop()
+    fused = optimized(text, multi_output=True).output
+    assert "fusion" in opcodes_in(fused)
+    output = optimized({"traced": text, "dump": dump_of(text), "fused": fused}[form]).output
+    assert "fusion" not in opcodes_in(output)
+    assert_same(text, (output, "stock"))
+
+
+def test_a_dump_with_packed_integers_comes_out_fit_for_stock_xla():
+    def packed(x):
+        return x.T + 1, (x * 4).astype(programs.jnp.int4)
+
+    dump = dump_of(programs.hlo_of((packed, [programs.floats(16, 32)])))
+    assert ":E(4)}" in dump
+    result = optimized(dump, check=True)
+    assert "is_scheduled" not in result.output and not result.report["warnings"]
+
+
 def test_library_calls_pass_through_with_their_layouts():
     def solved(x):
         return programs.jnp.linalg.solve(x @ x.T + programs.jnp.eye(4), x) * 2 + 1
@@ -110,6 +137,28 @@ def test_check_outlives_an_abort():
     body = "t = f32[4,4] transpose(x), dimensions={1,0}\nr = f32[4,4] add(t, x)"
     with pytest.raises(CheckError, match="not the output: its process ended"):
         compare(one_op(body), one_op(body, fused=True), Options(check=True))
+
+
+def test_check_runs_the_output_in_stock_xla_unless_it_is_multi_output():
+    fused = parse(optimized(small_loop(), multi_output=True).output, "case")
+    assert compare(fused, fused, Options(check=True, multi_output=True))
+    with pytest.raises(CheckError, match="not the output: its process ended with signal SIGABRT"):
+        compare(fused, fused, Options(check=True))
+
+
+def test_check_runs_a_dump_with_a_fused_transposition():
+    dump = dump_of(programs.hlo_of((lambda x: x.T + 1, [programs.floats(16, 32)])))
+    assert {"fusion", "transpose"} <= set(opcodes_in(dump))
+    assert optimized(dump, check=True).report["check"].startswith("in 2 runs of XLA")
+    wrong = programs.hlo_of((lambda x: x.reshape(32, 16) + 1, [programs.floats(16, 32)]))
+    with pytest.raises(CheckError, match="output 0 differs"):
+        compare(parse(dump, "dump"), parse(wrong, "wrong"), Options(check=True))
+
+
+def test_check_refuses_a_python_callback():
+    call = one_op('r = f32[4,4] custom-call(x), custom_call_target="xla_ffi_python_cpu_callback"')
+    with pytest.raises(EgoptError, match="cannot run r: it is a Python callback"):
+        compare(call, call, Options(check=True))
 
 
 def test_differences_in_nan_and_in_integers_count_in_full():

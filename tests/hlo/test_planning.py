@@ -178,7 +178,9 @@ def test_the_planning_egraph_grows_linearly():
 def test_dump_writes_the_planning_egraph_at_the_reported_cost(tmp_path):
     (tmp_path / "in.hlo").write_text(NORMALIZE)
     arguments = [str(tmp_path / "in.hlo"), "--dump", str(tmp_path / "g.json"), "--json"]
-    report = json.loads(CliRunner().invoke(command, arguments, catch_exceptions=False).stdout)
+    done = CliRunner().invoke(command, arguments, catch_exceptions=False)
+    report = json.loads(done.stdout)
+    assert "gets the first" not in done.stderr
     assert EGraph.load(tmp_path / "g.json").node_count
     best = extract(EGraph.load(tmp_path / "g.plan.json"))
     assert best.dag == pytest.approx(report["fusion"]["chosen"]["cost"])

@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import re
+import signal
 import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,12 @@ from typing import Any
 import numpy as np
 
 from egopt.errors import CheckError, EgoptError
+from egopt.formats.hlo import layouts
 from egopt.formats.hlo.binding import given_values
+from egopt.formats.hlo.inlining import flatten
 from egopt.formats.hlo.literals import DTYPES, is_elided
-from egopt.formats.hlo.module import Computation, Module, Type
+from egopt.formats.hlo.module import Computation, Instruction, Module, Type
+from egopt.formats.hlo.opcodes import Effects
 from egopt.formats.hlo.writing import text_of
 from egopt.options import Options
 from egopt.tensor.constants import BOOL, FLOATS, Array, DType
@@ -25,6 +30,7 @@ _COMPLEX: dict[str, DType] = {"c64": np.dtype(np.complex64), "c128": np.dtype(np
 # By the narrowest float of the module: the error allowed, as a share of an output's largest value.
 _TOLERANCES = {"f8": 0.25, "bf16": 4e-2, "f16": 5e-3, "f32": 1e-4, "c64": 1e-4}
 _DOUBLE_TOLERANCE = 1e-10
+_CALLBACK = re.compile(r"python_\w*callback")
 
 
 def compare(before: Module, after: Module, options: Options) -> str:
@@ -33,9 +39,17 @@ def compare(before: Module, after: Module, options: Options) -> str:
     insts = [inst for computation in before.reachable() for inst in computation.instructions]
     if any(is_elided(inst.literal) for inst in insts):
         raise EgoptError("--check cannot run a module whose text leaves out a constant as {...}")
+    for inst in insts:
+        if _CALLBACK.search(inst.attrs.get("custom_call_target", "")):
+            raise EgoptError(
+                f"--check cannot run {inst.name}: it is a Python callback, "
+                "which runs only in the process that made the module"
+            )
     cases = cases_for(before.computations[before.entry], options)
-    modules = [(text_of(before), True), (text_of(after), options.multi_output or _has_risk(before))]
-    want, got = _run(modules, cases)
+    output = text_of(after), options.multi_output
+    want, got = _run([(text_of(before), True), output], cases)
+    if isinstance(want, str) and (opened := _opened(before)) is not None:
+        want, got = _run([(text_of(opened), True), output], cases)
     if isinstance(want, str):
         raise EgoptError(f"--check needs XLA to run the input on the CPU, but: {want}")
     if isinstance(got, str):
@@ -76,9 +90,24 @@ def difference(want: Array, got: Array, *, finite_only: bool = False) -> float:
     return float(error / np.abs(want[finite]).max(initial=1e-2))
 
 
-def _has_risk(module: Module) -> bool:
-    """Whether the input has fusions of its own, which the output may keep."""
-    return any(x.opcode == "fusion" for one in module.reachable() for x in one.instructions)
+def _opened(given: Module) -> Module | None:
+    """Without its layouts and fusions, since XLA cannot compile all of its own dumps again."""
+    insts = (inst for computation in given.reachable() for inst in computation.instructions)
+    has_fusions = any(inst.opcode == "fusion" for inst in insts)
+    if not (has_fusions or layouts.is_laid_out(given)) or layouts.resting_on_layout(given):
+        return None
+    module = given.copy()
+    layouts.forget_layouts(module)
+
+    def body_of(inst: Instruction) -> tuple[Computation, Sequence[Instruction]] | None:
+        if inst.opcode != "fusion" or inst.controls or not layouts.is_opened(inst):
+            return None
+        return module.computations[inst.callees("calls")[0]], inst.operands
+
+    effects = Effects(module)
+    for one in module.reachable():
+        module.computations[one.name] = flatten(one, effects, body_of, merges=lambda _: False)
+    return module
 
 
 def cases_for(entry: Computation, options: Options) -> list[list[Array]]:
@@ -140,6 +169,13 @@ def _run(modules: list[tuple[str, bool]], cases: list[list[Array]]) -> list[Any]
         answers = [pickle.loads(file.read_bytes()) if file.exists() else None for file in files]
     lines = child.stderr.splitlines()
     causes = [line.partition("] ")[2] for line in lines if "Check failed" in line] or lines[-1:]
-    crash = f"its process ended with status {child.returncode}. {''.join(causes[:1])}"
+    crash = f"its process ended with {_ending(child.returncode)}. {''.join(causes[:1])}"
     answers = [crash if answer is None else answer for answer in answers]
     return [" ".join(one.split())[:300] if isinstance(one, str) else one for one in answers]
+
+
+def _ending(status: int) -> str:
+    try:
+        return f"signal {signal.Signals(-status).name}"
+    except ValueError:
+        return f"status {status}"

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from egopt.formats.hlo.inlining import without_dead_code
 from egopt.formats.hlo.kernels import Setting
-from egopt.formats.hlo.module import Computation, Instruction, tuple_of
+from egopt.formats.hlo.module import Computation, Instruction, Module, tuple_of
 from egopt.formats.hlo.opcodes import ELEMENTWISE
 from egopt.tensor.planning.plans import Kernel, Plan, kernels_of
 from egopt.tensor.planning.sites import Problem, Site
@@ -22,10 +22,15 @@ class Fuser:
         # By shape, how XLA shared out the input's kernels among threads.
         self._configs = configs
         self.left_to_xla = 0
+        # The computations that get no fusions. XLA compiles a small loop as one kernel, whose
+        # emitter needs the layouts that XLA has stripped from the fusions of a file.
+        is_stock = not (setting.multi_output or setting.is_final)
+        self.unfused = _in_loops(setting.module) if is_stock else set[str]()
 
     def fuse(self, computation: Computation, problem: Problem, plan: Plan) -> Computation:
         self._insts, self._problem = computation.instructions, problem
         self._is_entry = computation.name == self.setting.module.entry
+        self._is_unfused = computation.name in self.unfused
         self._made: list[Instruction] = []
         self._known: dict[Hashable, Instruction] = {}
         self._stored: dict[int, Instruction] = {}
@@ -68,6 +73,9 @@ class Fuser:
 
         XLA pulls bare producers into a fusion by itself, once it has given them layouts.
         """
+        if self._is_unfused:
+            self.left_to_xla += any(self._problem.values[site.value].work for site in sites)
+            return set(), set(sites)
         wanted, inside, outside = set(results), set[Site](), set[Site]()
         for value, group in groupby(reversed(sites), key=lambda site: site.value):
             own = list(group)
@@ -149,6 +157,16 @@ class Fuser:
                 return same
         self._made.append(inst)
         return inst
+
+
+def _in_loops(module: Module) -> set[str]:
+    """The bodies and conditions of loops, with all that they call."""
+    looped: set[str] = set()
+    for computation in reversed(module.reachable()):
+        for inst in computation.instructions:
+            if inst.opcode == "while" or computation.name in looped:
+                looped.update(inst.callees())
+    return looped
 
 
 def _filling(inst: Instruction) -> str | None:

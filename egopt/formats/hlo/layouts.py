@@ -14,6 +14,8 @@ from egopt.formats.hlo.opcodes import Effects
 
 _ALIASES = frozenset({"tuple", "get-tuple-element", "bitcast", "opt-barrier", "add-dependency"})
 _IN_PLACE = opcodes.CONTROL_FLOW | {"dynamic-update-slice", "scatter", "sort", "custom-call"}
+# XLA packs a type of under a byte by itself, and marks it so: `s4[8]{0:E(4)}`.
+_PACKING = re.compile(r"(E\(\d+\))?")
 _ALIASED = re.compile(r"\{\s*(\d*)[^{}]*\}\s*:\s*\(\s*(\d+)")
 
 
@@ -23,27 +25,37 @@ def is_laid_out(module: Module) -> bool:
     )
 
 
-def can_forget_layouts(module: Module) -> bool:
-    """No instruction's meaning rests on a layout in a way that egopt cannot spell out."""
+def resting_on_layout(module: Module) -> Instruction | None:
+    """An instruction whose meaning rests on a layout in a way that egopt cannot spell out."""
     effects, is_scheduled = Effects(module), module.attrs.get("is_scheduled") == "true"
     for inst in _instructions(module):
-        layouts = [part.layout for x in (inst, *inst.operands) for part in _arrays(x.type)]
-        if any(layout and ":" in layout for layout in layouts):
-            return False
-        if inst.opcode == "bitcast":
-            old, new = inst.operands[0].type, inst.type
-            if not (old.is_static and new.is_static and old.size == new.size):
-                return False
-            if old.itemsize != new.itemsize:
-                return False
-        elif inst.opcode == "custom-call":
-            if any(layouts) and "operand_layout_constraints" not in inst.attrs:
-                return False
-        elif inst.opcode == "fusion" and any(layouts) and not _is_opened(inst):
-            return False
-        if is_scheduled and inst.controls and any(map(effects.must_run, (inst, *inst.controls))):
-            return False
-    return True
+        is_ordered = is_scheduled and inst.controls
+        if is_ordered and any(map(effects.must_run, (inst, *inst.controls))):
+            return inst
+        if _needs_layout(inst):
+            return inst
+    return None
+
+
+def _needs_layout(inst: Instruction) -> bool:
+    arrays = [part for x in (inst, *inst.operands) for part in _arrays(x.type)]
+    if not all(_PACKING.fullmatch(_details(part)) for part in arrays):
+        return True
+    if inst.opcode == "bitcast":
+        old, new = inst.operands[0].type, inst.type
+        if not (old.is_static and new.is_static and old.size == new.size):
+            return True
+        return old.itemsize != new.itemsize or _details(old) != _details(new)
+    if not any(part.layout for part in arrays):
+        return False
+    if inst.opcode == "custom-call":
+        return "operand_layout_constraints" not in inst.attrs
+    return inst.opcode == "fusion" and not is_opened(inst)
+
+
+def _details(type_: Type) -> str:
+    """What its layout says beyond the order of the axes."""
+    return (type_.layout or "").partition(":")[2]
 
 
 def forget_layouts(module: Module) -> None:
@@ -78,7 +90,7 @@ def forget_layouts(module: Module) -> None:
         )
 
 
-def _is_opened(fusion: Instruction) -> bool:
+def is_opened(fusion: Instruction) -> bool:
     return opcodes.is_generated(fusion) or opcodes.is_remade(fusion)
 
 

@@ -47,7 +47,8 @@ def optimize_module(given: Module, pipeline: Pipeline, *, in_pass: bool = False)
         may_keep = options.fusion == "search" and not options.bind and not was_raised
         for name, search in zip(names, searches):
             price = price_of(search.problem, search.plan)
-            if may_keep and name in inputs and _is_no_gain(inputs[name], before[name], price):
+            can_stay = may_keep and name in inputs and name not in fuser.unfused
+            if can_stay and _is_no_gain(inputs[name], before[name], price):
                 module.computations[name], price = inputs[name], before[name]
             else:
                 fused = fuser.fuse(module.computations[name], search.problem, search.plan)
@@ -66,12 +67,18 @@ def _prepare(given: Module, pipeline: Pipeline, in_pass: bool) -> tuple[Setting,
     if options.input_shape:
         raise EgoptError("--input-shape is for ONNX; an HLO module has its shapes already")
     is_laid_out = layouts.is_laid_out(module)
-    is_plain = not in_pass and layouts.can_forget_layouts(module)
+    obstacle = None if in_pass else layouts.resting_on_layout(module)
+    is_plain = not in_pass and obstacle is None
     if is_plain:
         layouts.forget_layouts(module)
     is_final = in_pass or (is_laid_out and not is_plain)
     if is_final and options.bind:
         raise EgoptError("--bind needs a module from before XLA's layout assignment")
+    if is_final and obstacle is not None:
+        pipeline.report.warn(
+            f"{obstacle.name} depends on the layouts or the order that XLA has assigned, "
+            "so the output keeps them and is not for stock XLA"
+        )
     effects = Effects(module)
     for computation in module.reachable():
         for inst in computation.instructions:
