@@ -155,6 +155,11 @@ def test_check_runs_a_dump_with_a_fused_transposition():
         compare(parse(dump, "dump"), parse(wrong, "wrong"), Options(check=True))
 
 
+def test_check_reads_a_fused_bitcast_by_its_layouts():
+    dump = one_op("b = f32[4,4]{0,1} bitcast(x)\nr = f32[4,4] copy(b)", fused=True)
+    assert compare(dump, one_op("r = f32[4,4] transpose(x), dimensions={1,0}"), Options(check=True))
+
+
 def test_check_refuses_a_python_callback():
     call = one_op('r = f32[4,4] custom-call(x), custom_call_target="xla_ffi_python_cpu_callback"')
     with pytest.raises(EgoptError, match="cannot run r: it is a Python callback"):

@@ -47,8 +47,9 @@ def compare(before: Module, after: Module, options: Options) -> str:
             )
     cases = cases_for(before.computations[before.entry], options)
     output = text_of(after), options.multi_output
-    want, got = _run([(text_of(before), True), output], cases)
-    if isinstance(want, str) and (opened := _opened(before)) is not None:
+    reference = (_opened(before) if _has_turned_bitcast(before) else None) or before
+    want, got = _run([(text_of(reference), True), output], cases)
+    if isinstance(want, str) and reference is before and (opened := _opened(before)):
         want, got = _run([(text_of(opened), True), output], cases)
     if isinstance(want, str):
         raise EgoptError(f"--check needs XLA to run the input on the CPU, but: {want}")
@@ -88,6 +89,17 @@ def difference(want: Array, got: Array, *, finite_only: bool = False) -> float:
     error = np.abs(want[finite] - got[finite]).max(initial=0)
     # An output that is all rounding noise around zero has no size of its own to go by.
     return float(error / np.abs(want[finite]).max(initial=1e-2))
+
+
+def _has_turned_bitcast(module: Module) -> bool:
+    """XLA drops the layouts of a file, and such a bitcast then gives other values."""
+    return any(
+        x.type.layout is not None
+        for computation in module.reachable()
+        for inst in computation.instructions
+        if inst.opcode == "bitcast"
+        for x in (inst, *inst.operands)
+    )
 
 
 def _opened(given: Module) -> Module | None:
