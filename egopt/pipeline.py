@@ -136,7 +136,8 @@ class Pipeline:
         """A guard that can never hold is otherwise a silent mistake."""
         running = {rule for rules in self._rules.values() for rule in rules}
         names = {rule.name: None for rule in self._own_rules if rule in running}
-        if idle := [name for name in names if name not in self.report.matches]:
+        idle = [name for name in names if name not in self.report.matches]
+        if idle and self.report.stop_reason == "saturated":
             self.report.warn(f"these rules of yours never fired: {', '.join(idle)}")
 
     def equations(self) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Running egopt's commands on e-graph files."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -30,7 +31,12 @@ def run(capture: pytest.CaptureFixture[str], *arguments: object) -> Outcome:
 
 
 def spawn(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
-    return subprocess.Popen([*EGOPT, *map(str, arguments)], **options)
+    """It hears Ctrl-C even if the tests run as a background job, which ignores it."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen([*EGOPT, *map(str, arguments)], **options)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def wait_until(condition: Callable[[], object]) -> None:
