@@ -89,3 +89,13 @@ def test_every_rule_has_a_case(kind):
     tested = {rule for text in CASES.values() for rule in words(text, kind)}
     shipped = {rule.name for folder in ("tensor", "fusion") for rule in shipped_rules(folder)}
     assert sorted(tested ^ shipped) == []
+
+
+@pytest.mark.parametrize(("step", "left"), [("Add({x}, {x})", 3000), ("Add({x}, one)", 1)])
+def test_deep_graphs(step, left):
+    """A ladder is deeper than the stack, and a chain of sums overfills the e-graph."""
+    depth = 3000 if left > 1 else 600
+    body = "\n".join(f"v{at + 1} = {step.format(x=f'v{at}')}" for at in range(depth))
+    model = model_of(f"deep (float[N] v0) => (v{depth}) <float one = {{1}}> {{ {body} }}")
+    report = egopt.optimize(model).report
+    assert (report["after"]["nodes"], report["stop_reason"]) == (left, "saturated")
