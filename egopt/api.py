@@ -1,10 +1,8 @@
 """`egopt.optimize` and its result."""
 
-import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +15,7 @@ from egopt.files import StrPath, write_bytes
 from egopt.formats import Program
 from egopt.ir.graph import Graph
 from egopt.options import Options
-from egopt.pipeline import PLAN_SUFFIX, Pipeline, Progress
+from egopt.pipeline import PLAN_SUFFIX, Pipeline, Progress, without_cycle_collection
 
 if TYPE_CHECKING:
     from egopt.formats.custom import Language
@@ -52,6 +50,9 @@ class Result:
         """The e-graph of every function or body, by name."""
         return {name: outcome.egraph() for name, outcome in self._pipeline.outcomes.items()}
 
+    def _egraph_names(self) -> list[str]:
+        return list(self._pipeline.outcomes)
+
     def _plan_egraph(self) -> EGraph | None:
         """The e-graph of the main graph's kernel plans, in a format that has them."""
         outcomes = self._pipeline.outcomes
@@ -68,7 +69,7 @@ class Result:
         from egopt.view.page import page_of_run
 
         title = Path(self._source or path).name
-        with _without_cycle_collection():
+        with without_cycle_collection():
             write_bytes(path, page_of_run(title, self._pipeline))
 
 
@@ -93,7 +94,7 @@ def run(
     source = Path(given) if isinstance(given, str | os.PathLike) and language is None else None
     pipeline = Pipeline(options, progress)
     report = pipeline.report
-    with naming(source) if source else nullcontext(), _without_cycle_collection():
+    with naming(source) if source else nullcontext(), without_cycle_collection():
         with report.phase("read"):
             program = formats.read(source) if source else _program_of(given, language)
         optimized = program.optimized(pipeline)
@@ -118,19 +119,3 @@ def _program_of(given: Any, language: "Language | None") -> Program:
     raise EgoptError(
         f"expected a path, an onnx.ModelProto or an egopt.Graph, but got {type(given).__name__}"
     )
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """A run makes millions of tuples and almost no cycles, so scanning them is time lost."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled and not gc.get_freeze_count():
-            # This makes them all old at once. Else the next collection would still scan them.
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()

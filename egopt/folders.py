@@ -1,6 +1,5 @@
 """Every program in a folder, optimized or dumped on all cores. A bad file stops only itself."""
 
-import gc
 import heapq
 import multiprocessing
 import os
@@ -24,9 +23,10 @@ from egopt.errors import EgoptError, naming
 from egopt.files import replacing, require_writable, write_bytes
 from egopt.formats import Program
 from egopt.options import Options
-from egopt.pipeline import Pipeline, Progress
+from egopt.pipeline import Pipeline, Progress, without_cycle_collection
 from egopt.report import Report
 from egopt.scalar.language import SCALAR
+from egopt.worker import core_count
 
 ROOTS = ("true", "parentless")
 
@@ -138,8 +138,7 @@ def _run(
     if {formats.format_of(name) for name in names} <= {"clif", "spirv"}:
         Pipeline(options).rules(SCALAR)  # A mistake in the options is reported once, not by file.
     batches = _batches(folder, names)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(jobs or cores or 1, len(batches))
+    workers = min(jobs or core_count(), len(batches))
     if options.memory_limit is not None:
         options = replace(options, memory_limit=max(options.memory_limit // workers, 1))
     work = partial(_process, folder, sink, options, deadline)
@@ -188,10 +187,9 @@ def _process(
 ) -> Summary:
     if deadline is not None:
         options = replace(options, time_limit=max(deadline - time.time(), 1e-9))
-    was_collecting = gc.isenabled()
-    gc.disable()  # A batch makes millions of tuples and almost no cycles.
     try:
-        return _process_together(folder, sink, options, names)
+        with without_cycle_collection():
+            return _process_together(folder, sink, options, names)
     except EgoptError as error:
         if len(names) == 1:
             return Summary(failures=[str(error)])
@@ -200,9 +198,6 @@ def _process(
             total.add(part)
             total.dumps += part.dumps
         return total
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _process_together(

@@ -1,7 +1,9 @@
 """The way through: graphs are saturated, priced, extracted and rebuilt."""
 
+import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -49,6 +51,22 @@ def limits_of(options: Options) -> Limits:
     deadline = None if seconds in (None, inf) else time.monotonic() + (seconds or 0)
     supervised = bool(deadline or memory or options.rules)
     return Limits(options.iteration_limit, options.node_limit, deadline, memory, supervised)
+
+
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """A run makes millions of tuples and almost no cycles, so scanning them is time lost."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled and not gc.get_freeze_count():
+            # This makes them all old at once. Else the next collection would still scan them.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 class Pipeline:

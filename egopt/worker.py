@@ -163,3 +163,7 @@ def _frames(stream: IO[bytes]) -> Iterator[list[bytearray]]:
             del pending[:end]
         if frames:
             yield frames
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

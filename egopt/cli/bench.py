@@ -1,6 +1,5 @@
 """`egopt bench`: extractors on a corpus of e-graphs."""
 
-import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ from egopt.corpus.bench import Benchmark, summary
 from egopt.corpus.job import Extractor, Options
 from egopt.corpus.results import Result
 from egopt.corpus.sources import Selection
+from egopt.worker import core_count
 
 _ERRORS_SHOWN = 10
 
@@ -83,7 +83,7 @@ def command(
     parsed = list(dict.fromkeys(map(Extractor.parse, extractors)))
     options = Options(time_limit, memory_limit, roots, ignore_missing_roots, choices)
     benchmark = Benchmark(
-        sources, Selection(**selection), parsed, options, out, jobs or _cores(), scheduler
+        sources, Selection(**selection), parsed, options, out, jobs or core_count(), scheduler
     )
     on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -105,10 +105,6 @@ def command(
     if failed := [result for result in results if result.error is not None]:
         _show_errors(failed)
         sys.exit(1)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _show_errors(failed: Sequence[Result]) -> None:

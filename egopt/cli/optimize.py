@@ -82,7 +82,9 @@ def require_distinct(source: Path, output: Path | None, *others: Path | None) ->
 
 
 def warn_of_other_egraphs(result: api.Result, path: Path, *, but_plans: bool = False) -> None:
-    names = [name for name in result.egraphs if not (but_plans and name.endswith(PLAN_SUFFIX))]
+    names = [
+        name for name in result._egraph_names() if not (but_plans and name.endswith(PLAN_SUFFIX))
+    ]
     if len(names) > 1:
         hint = "`egopt dump` writes all of them to a folder or a .zip"
         say("warning", f"{path} gets the first of {len(names):,} e-graphs, {names[0]}; {hint}")
