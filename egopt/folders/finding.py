@@ -6,6 +6,9 @@ from pathlib import Path
 from egopt import formats
 from egopt.errors import EgoptError
 
+# A batch takes at most one in so many of the bytes that are left, down to that share of a full one.
+_LAST_BATCHES = 4
+
 
 def programs_in(folder: Path, output: Path | None) -> list[Path]:
     """A folder of outputs that lies inside it is left out, so a second run sees the same files."""
@@ -24,15 +27,16 @@ def programs_in(folder: Path, output: Path | None) -> list[Path]:
 
 
 def batches(folder: Path, names: list[Path]) -> list[list[Path]]:
-    """The largest files come first, so that no worker is left alone with one at the end."""
+    """The largest files and batches come first, so that no worker is left alone at the end."""
     kinds = {name: formats.of_file(folder / name) for name in names}
     sizes = {name: path.stat().st_size if (path := folder / name).exists() else 0 for name in names}
     found: list[list[Path]] = []
-    room = 0
+    room, left = 0, sum(sizes.values())
     for name in sorted(names, key=lambda name: (kinds[name].name, -sizes[name])):
         if room <= 0 or kinds[name] is not kinds[found[-1][0]]:
             found.append([])
-            room = kinds[name].batch_bytes
+            most = kinds[name].batch_bytes
+            room = min(most, max(left, most) // _LAST_BATCHES)
         found[-1].append(name)
-        room -= sizes[name]
+        room, left = room - sizes[name], left - sizes[name]
     return found

@@ -55,7 +55,7 @@ class Format:
     # As "module:name", if the rules to run follow from the options alone.
     vocabulary: str | None = None
     cost_unit: str = ""  # "ns" if costs are run time.
-    batch_bytes: int = 0  # Files that have this size in all share one run of the pipeline.
+    batch_bytes: int = 0  # Files of up to this size in all share one run of the pipeline.
 
     def admit(self, pipeline: Pipeline) -> None:
         """Warn of the options that mean nothing here, and refuse those that are wrong."""

@@ -10,5 +10,5 @@ FORMAT = Format(
     options=("target", "zero_page"),
     targets=("cpu", "gpu"),
     vocabulary="egopt.scalar.vocabulary:SCALAR",
-    batch_bytes=3 << 20,  # Enough text that compiling the rules is a small part of the time.
+    batch_bytes=1 << 20,  # Enough text that compiling the rules is a small part of the time.
 )
