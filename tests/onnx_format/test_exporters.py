@@ -146,6 +146,16 @@ def test_value_info():
     assert [shape_of(v) for v in graph.node[2].attribute[0].g.value_info] == [["N", 6]]
 
 
+@pytest.mark.parametrize("node", ["PRelu(a, b)", 'Einsum<equation = "ij,ij,ik->ik">(a, b, c)'])
+@pytest.mark.parametrize(("rows", "declared"), [(1, [None, None]), (3, [3, 4])])
+def test_no_declaration_contradicts_the_inference_of_onnx(node, rows, declared):
+    inputs = f"float[{rows},4] a, float[3,4] b, float[3,4] c"
+    text = f"({inputs}) => (float[?,?] y) {{ t = {node}  y = Tanh(t) }}"
+    output = egopt.optimize(model(text), value_info=True).output
+    onnx.checker.check_model(output, full_check=True)
+    assert shape_of(output.graph.output[0]) == declared
+
+
 def test_classical_ops_hide_nothing():
     proto = onnx.parser.parse_model(
         """<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
-from egopt.formats.onnx.inference import NO_NAME
+from egopt.formats.onnx.inference import NO_NAME, infer_outputs
 from egopt.formats.onnx.lowering import Choice, UniqueNames
 from egopt.formats.onnx.messages import GraphProto, TypeProto
 from egopt.formats.onnx.model import Model, bodies, nested_nodes, type_code
 from egopt.tensor import dims
 from egopt.tensor.dims import Dim
 from egopt.tensor.facts import Tensor
+
+# Runtimes stretch an extent of 1 in these, where ONNX's shape inference does not.
+_STRETCHING = ("Einsum", "PRelu")
 
 
 def name_nodes(graph: GraphProto) -> None:
@@ -23,16 +26,35 @@ def name_nodes(graph: GraphProto) -> None:
         node.name = names.claim(node.name or node.op_type)
 
 
-def declare_outputs(graph: GraphProto, choice: Choice) -> None:
+def misleads_inference(model: Model) -> bool:
+    """ONNX infers a wrong shape in it, so that its checker would refuse the right ones."""
+    nodes = [node for node in nested_nodes(model.proto.graph.node) if node.op_type in _STRETCHING]
+    if not nodes:
+        return False
+    from egopt.formats.onnx.editing import Editor
+
+    fact = Editor(model).fact
+    for node in nodes:
+        for inferred in infer_outputs(model, node, list(map(fact, node.input))) or ():
+            theirs, ours = inferred.shape, fact(node.output[0]).shape
+            if theirs is None or ours is None:
+                continue
+            if len(theirs) != len(ours) or any(a == 1 != b for a, b in zip(theirs, ours)):
+                return True
+    return False
+
+
+def declare_outputs(graph: GraphProto, choice: Choice, *, extents: bool) -> None:
     """An extent that is a number is declared as one. A nameless axis is named as in the input."""
     symbols = _symbols(graph)
     for output, root in zip(graph.output, choice.best.graph.roots):
         fact, tensor = choice.best.facts[root], output.type.tensor_type
         if fact.shape is None or not output.type.HasField("tensor_type"):
             continue
+        shape = fact.shape if extents else (None,) * fact.rank
         if not tensor.HasField("shape"):
-            _declare(output.type, fact, symbols)
-        for dim, extent in zip(tensor.shape.dim, fact.shape):
+            _declare(output.type, Tensor(fact.dtype, shape), symbols)
+        for dim, extent in zip(tensor.shape.dim, shape):
             if isinstance(extent, int) and extent < 2**63:
                 dim.dim_value = extent
             elif extent in symbols and not dim.WhichOneof("value"):

@@ -10,7 +10,12 @@ from math import inf
 import numpy as np
 
 from egopt.formats.bodies import optimize_bodies
-from egopt.formats.onnx.declaring import declare_outputs, declare_values, name_nodes
+from egopt.formats.onnx.declaring import (
+    declare_outputs,
+    declare_values,
+    misleads_inference,
+    name_nodes,
+)
 from egopt.formats.onnx.hidden_shapes import hidden_shapes
 from egopt.formats.onnx.inference import declared_input
 from egopt.formats.onnx.lifting import FOREIGN, Foreign, build_scope
@@ -149,8 +154,9 @@ def _emitted(model: Model, main: Choice, options: Options) -> Model:
     copy_except(model.proto, result.proto, "graph")
     emit_graph(main, result, result.proto.graph)
     name_nodes(result.proto.graph)
-    declare_outputs(result.proto.graph, main)
-    if options.value_info:
+    may_declare = not misleads_inference(result)
+    declare_outputs(result.proto.graph, main, extents=may_declare)
+    if options.value_info and may_declare:
         declare_values(result)
     if result.proto.ir_version < 4 and _has_constants(result.proto.graph):
         result.proto.ir_version = 4
