@@ -49,6 +49,8 @@ _BLOCK = 16
 _UNBLOCKED = 0.15
 # The steps for each element of a Transpose that moves single elements every which way.
 _SCATTERED = 60
+# The steps that Softmax spends on starting a row.
+_ROW = 280
 # The nanoseconds that PRelu loses on each element, whose sign it branches on.
 _MISPREDICTED = 2.0
 # A cache that the kernel has just copied costs this much less than a read.
@@ -171,10 +173,13 @@ def _transpose(target: Target, call: Call) -> float:
 
 
 def _softmax(target: Target, call: Call) -> float:
-    """Along an inner axis it swaps that axis with the last one, there and back."""
+    """It goes row by row. An inner axis is swapped with the last one, there and back."""
     (x,) = call.operands
-    behind = x.rank - 1 - x.axis(call.named.axis)
-    return x.size * target.prices.step * (0, 6, 2 * _SCATTERED)[min(behind, 2)]
+    row, *behind = x.extents[x.axis(call.named.axis) :]
+    if call.op.startswith("Flat"):
+        row, behind = row * prod(behind), []
+    swapping = (0, 14, 2 * _SCATTERED)[min(len(behind), 2)]
+    return x.size * target.prices.step * (swapping + _ROW / row)
 
 
 def _slice(target: Target, call: Call) -> float:
@@ -185,18 +190,21 @@ def _slice(target: Target, call: Call) -> float:
 
 
 def _reduction(target: Target, call: Call) -> float:
+    """A result that keeps a last axis of 1 is there to be broadcast, which goes row by row too."""
     x, y = call.operands[0], call.result
-    is_inner = x.rank == y.rank > 0 and y.extents[-1] > 1
-    return x.size * target.prices.step * 6 * is_inner
+    if not x.rank == y.rank > 0:
+        return 0
+    return target.prices.step * (x.size * 6 if y.extents[-1] > 1 else y.size * _ROW / 2)
 
 
 # What a kernel takes beyond the general estimate.
 _TIMES: dict[str, Callable[[Target, Call], float]] = {
     "Conv": _conv,
     "Transpose": _transpose,
-    "Softmax": _softmax,
     "Slice": _slice,
+    "ReduceLogSumExp": lambda target, call: call.operands[0].size * target.prices.step * 140,
     "PRelu": lambda target, call: call.result.size * _MISPREDICTED,
+    **dict.fromkeys(("Softmax", "LogSoftmax", "FlatSoftmax", "FlatLogSoftmax"), _softmax),
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze"), _view),
     **dict.fromkeys(("MatMul", "TransposedProduct", "Gemm"), _product),
     **dict.fromkeys(("Attention", "CachedAttention"), _attention),

@@ -1,6 +1,7 @@
 """Folders in, and folders or archives out."""
 
 import zipfile
+from pathlib import Path
 
 import pytest
 from random_clif import random_function
@@ -8,6 +9,7 @@ from random_clif import random_function
 import egopt
 from egopt.egraph import EGraph
 from egopt.folders.dumping import dump_corpus
+from egopt.folders.finding import batches
 from egopt.folders.running import optimize_folder
 from egopt.formats import clif
 from egopt.options import Options
@@ -48,6 +50,14 @@ def test_one_bad_file_does_not_stop_the_others(corpus, tmp_path):
     for output in outputs:
         alone = egopt.optimize(corpus / output.relative_to(tmp_path / "out"))
         assert output.read_text() == alone.output
+
+
+def test_batches_shrink_toward_the_end(tmp_path, monkeypatch):
+    monkeypatch.setitem(vars(clif.FORMAT), "batch_bytes", 80)
+    names = [Path(f"{at}.clif") for at in range(48)]
+    for name in names:
+        (tmp_path / name).write_text(";" * 10)
+    assert list(map(len, batches(tmp_path, names))) == [8, 8, 8, 6, 5, 4, 3, 2, 2, 2]
 
 
 def test_outputs_inside_the_folder_are_not_read_again(corpus):

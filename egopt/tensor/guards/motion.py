@@ -23,6 +23,8 @@ Steps = list[tuple[Member, ...]]
 
 # A wider op follows its first operand alone, or the work would grow with the square of its width.
 _FEW_OPERANDS = 8
+# In front of these a window may meet the parts that it takes, and go.
+_ARRANGING = ("View", "Broadcast", "Transpose", "Concat")
 
 
 def _axes(f: Member, xs: Sequence[Tensor], y: Tensor) -> Axes:
@@ -169,4 +171,4 @@ def before_window(
 @function()
 def may_shrink(f: Member, z: Tensor) -> bool:
     """A window of `z` may save work. This only bounds the search."""
-    return not z.is_read_whole or z.is_doubled or f[0] in ("View", "Broadcast", "Transpose")
+    return not z.is_read_whole or z.is_doubled or f[0] in _ARRANGING
