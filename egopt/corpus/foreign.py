@@ -24,7 +24,7 @@ from egopt.corpus.rows import Row, costs
 from egopt.egraph import EGraph
 from egopt.errors import EgoptError
 from egopt.extraction import Extraction, extract
-from egopt.extraction.extractors import finite_classes
+from egopt.extraction._tree import finite_classes
 from egopt.worker import describe_exit
 
 

@@ -41,6 +41,29 @@ def cheapest_trees(egraph, const int[::1] prefer, const int[::1] prefer_order):
     return np.asarray(trees.choice)
 
 
+def finite_classes(egraph):
+    """Whether each class has a finite term. That needs no order, and so no queue."""
+    nothing = np.full(egraph.class_count, -1, np.int32)
+    cdef Trees trees = Trees(egraph, nothing, nothing[:0])
+    cdef vector[int] ready
+    cdef int node, c, i
+    trees.index_users()
+    for node in range(trees.nodes):
+        if not trees.pending[node].waiting:
+            ready.push_back(node)
+    while not ready.empty():
+        node = ready.back()
+        ready.pop_back()
+        c = trees.owner[node]
+        if trees.choice[c] < 0:
+            trees.choice[c] = node
+            for i in range(trees.user_start[c], trees.user_start[c + 1]):
+                trees.pending[trees.users[i]].waiting -= 1
+                if not trees.pending[trees.users[i]].waiting:
+                    ready.push_back(trees.users[i])
+    return np.asarray(trees.choice) >= 0
+
+
 cdef class Trees:
     cdef const int[::1] owner, start, kids, prefer
     cdef const double[::1] cost

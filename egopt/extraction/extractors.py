@@ -1,9 +1,9 @@
 """The three extractors."""
 
 from collections.abc import Callable, Sequence
+from typing import SupportsFloat
 
 import numpy as np
-from numpy.typing import NDArray
 
 from egopt.egraph.egraph import EGraph, Indices
 from egopt.errors import EgoptError
@@ -50,8 +50,8 @@ def extract_within(
     kind = canonical(extractor)
     if not isinstance(egraph, EGraph):
         raise EgoptError(f"expected an EGraph, as EGraph.load gives, not a {type(egraph).__name__}")
-    if time_limit is not None and not time_limit >= 0:
-        raise EgoptError(f"the time limit must be zero or more seconds, not {time_limit}")
+    if time_limit is not None and not (isinstance(time_limit, SupportsFloat) and time_limit >= 0):
+        raise EgoptError(f"the time limit must be zero or more seconds, not {time_limit!r}")
     clock = Clock(time_limit)
     if isinstance(start, Extraction):
         start = start.selected
@@ -157,20 +157,10 @@ def _cancelled_digits(egraph: EGraph, best: Extraction) -> float:
     return _TOLERANCE * (chosen - float(costs[costs < 0].sum()))
 
 
-def finite_classes(egraph: EGraph) -> NDArray[np.bool_]:
-    """Whether each class has a finite term."""
-    return _settled(egraph.with_costs(np.zeros(egraph.node_count)), None) >= 0
-
-
-def _settled(egraph: EGraph, given: Extraction | None) -> Indices:
-    if given is not None:
-        return cheapest_trees(egraph, given.selected, given.order)
-    nothing = np.full(egraph.class_count, -1, np.int32)
-    return cheapest_trees(egraph, nothing, nothing[:0])
-
-
 def _cheapest_trees(egraph: EGraph, given: Extraction | None) -> Indices:
-    choice = _settled(egraph, given)
+    nothing = np.full(egraph.class_count, -1, np.int32)
+    preferred = (nothing, nothing[:0]) if given is None else (given.selected, given.order)
+    choice = cheapest_trees(egraph, *preferred)
     if (lacking := choice[egraph.roots] < 0).any():
         raise EgoptError(
             f'root "{egraph.class_ids[egraph.roots[lacking.argmax()]]}" has no finite term: '

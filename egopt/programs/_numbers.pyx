@@ -7,6 +7,20 @@ from libcpp.vector cimport vector
 
 import numpy as np
 
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    #define PREFETCH __builtin_prefetch
+    #else
+    #define PREFETCH(address)
+    #endif
+    """
+    void PREFETCH(const void* address)
+
+# The slots for this many rows are fetched from memory side by side.
+cdef enum:
+    BLOCK = 64
+
 
 cdef struct Slot:
     unsigned int digest
@@ -24,8 +38,10 @@ cdef class Numbers:
         self.values = []
         self.slots.assign(64, Slot(0, -1))
 
-    cpdef int of(self, int sort, value) except -1:
-        cdef unsigned int digest = <unsigned int>hash(value) + sort
+    def of(self, int sort, value):
+        return self.number(sort, value, <unsigned int>hash(value) + sort)
+
+    cdef int number(self, int sort, value, unsigned int digest) except -1:
         cdef size_t mask = self.slots.size() - 1, at = digest & mask
         cdef int number
         while (number := self.slots[at].number) >= 0:
@@ -55,19 +71,30 @@ cdef class Numbers:
     def of_rows(self, list rows, vector[int] input_sorts, int output_sort):
         """The inputs and output of each row, and whether it is subsumed. It frees the rows."""
         cdef size_t column, width = input_sorts.size()
-        cdef Py_ssize_t at
-        cdef list inputs
+        cdef size_t place
+        cdef Py_ssize_t at, first, last
+        cdef list values
+        cdef vector[int] sorts = input_sorts
+        cdef vector[unsigned int] digests
+        sorts.push_back(output_sort)
         arrays = np.empty((len(rows), width + 1), np.int32), np.empty(len(rows), np.uint8)
         cdef int[:, ::1] cells = arrays[0]
         cdef unsigned char[::1] subsumed = arrays[1]
-        for at in range(len(rows)):
-            row, rows[at] = rows[at], None
-            inputs = row.inputs
-            assert <size_t>len(inputs) == width
-            for column in range(width):
-                cells[at, column] = self.of(input_sorts[column], inputs[column])
-            cells[at, width] = self.of(output_sort, row.output)
-            subsumed[at] = <bint>row.subsumed
+        for first in range(0, len(rows), BLOCK):
+            last, values = min(first + BLOCK, len(rows)), []
+            for at in range(first, last):
+                row, rows[at] = rows[at], None
+                values.extend(row.inputs)
+                values.append(row.output)
+                subsumed[at] = <bint>row.subsumed
+            assert <size_t>len(values) == (last - first) * (width + 1)
+            digests.clear()
+            for place in range(len(values)):
+                digests.push_back(<unsigned int>hash(values[place]) + sorts[place % (width + 1)])
+                PREFETCH(&self.slots[digests[place] & (self.slots.size() - 1)])
+            for place in range(len(values)):
+                at, column = first + place // (width + 1), place % (width + 1)
+                cells[at, column] = self.number(sorts[column], values[place], digests[place])
         return arrays[0][:, :width], arrays[0][:, width], arrays[1].view(np.bool_)
 
     def sorts(self, size_t start=0):

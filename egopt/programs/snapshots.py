@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from egopt.egraph import EGraph
 from egopt.egraph.egraph import Indices
 from egopt.egraph.labels import GivenLabels
-from egopt.extraction.extractors import finite_classes
+from egopt.extraction._tree import finite_classes
 from egopt.programs._numbers import Numbers
 from egopt.programs.values import (
     PRIMITIVE_SORTS,
