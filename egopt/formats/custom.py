@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from egopt.egraph.egraph import MAX_COST
 from egopt.errors import EgoptError
@@ -82,10 +82,8 @@ class Language:
         self._analyze, self._merge, self._fold = analyze, merge, fold
 
     def _parse(self, text: str) -> Graph:
-        graph = parse_graph(text, self._vocabulary.ops)
-        for node in graph.nodes:
-            _require_fit(node, self._vocabulary, f"a {node.op} of the graph")
-        return graph
+        known = self._vocabulary
+        return parse_graph(text, known.ops, lambda node: _require_fit(node, known, "a term"))
 
 
 def _parse_op(text: object) -> ir.Op:
@@ -111,7 +109,7 @@ def _no_such_op(vocabulary: ir.Vocabulary) -> str:
 
 
 def _price(op: str, given: Any) -> float:
-    if isinstance(given, Real) and (given == inf or abs(float(given)) <= MAX_COST):
+    if isinstance(given, Real) and (given == inf or abs(cast(float, given)) <= MAX_COST):
         return float(given)
     raise EgoptError(f"the cost of {op} is {given!r}, but must be a number or infinity")
 

@@ -3,11 +3,11 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from egopt.errors import EgoptError
-from egopt.ir.graph import Graph
+from egopt.ir.graph import Graph, Operation
 
 _STRING = r'"(?:[^"\\]|\\.)*"' + r"|b?'(?:[^'\\]|\\.)*'"
 _TOKEN = re.compile(rf"""%[\w.]+\s*=|[()]|{_STRING}|;.*|[^\s()"';]+|\S""")
@@ -21,7 +21,9 @@ class _Term:
     attrs: list[Hashable] = field(default_factory=list)
 
 
-def parse_graph(text: str, ops: Collection[str]) -> Graph:
+def parse_graph(text: str, ops: Collection[str], check: Callable[[Operation], None]) -> Graph:
+    """`check` raises an `EgoptError` for a node that does not fit its op."""
+
     def error(at: int, cause: str) -> EgoptError:
         return EgoptError(f"line {1 + text.count(chr(10), 0, at)} of the graph: {cause}")
 
@@ -40,6 +42,10 @@ def parse_graph(text: str, ops: Collection[str]) -> Graph:
         if word == ")" and stack:
             term = stack.pop()
             value = graph.add(term.op, *term.operands, attrs=term.attrs)
+            try:
+                check(graph.nodes[value])
+            except EgoptError as misfit:
+                raise error(term.start, str(misfit)) from None
         elif word in names:
             value = names[word]
         else:

@@ -7,14 +7,15 @@ import math
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar, cast
 
 import numpy as np
 
 from egopt.egraph import EGraph
+from egopt.egraph.parts import MAX_COST
 from egopt.errors import EgoptError
 from egopt.extraction import Extraction, extract
-from egopt.extraction.extractors import finite_classes
+from egopt.extraction._tree import finite_classes
 from egopt.extraction.names import canonical
 from egopt.programs.snapshots import Constructor, Schema, Snapshot
 from egopt.programs.values import PRIMITIVE_SORTS, ContainerSort, Typed
@@ -130,7 +131,9 @@ def _priced(egraph: "egglog.EGraph", snapshot: Snapshot, model: Any) -> EGraph:
             cost = adapter.container_cost(sort, value, [0] * len(inputs))
         if not isinstance(cost, SupportsFloat) or cost != cost:
             raise EgoptError(f"the cost model gives {flat.ops[node]} {cost!r}, which is no number")
-        barred[node] = float(cost) == math.inf
+        barred[node] = cost == math.inf
+        if not barred[node] and abs(cast(float, cost)) > MAX_COST:
+            raise EgoptError(f"the cost model gives {flat.ops[node]} a cost beyond {MAX_COST:g}")
         costs[node] = 0 if barred[node] else float(cost)
     return EGraph.from_arrays(
         node_class=flat.node_class,

@@ -57,6 +57,7 @@ def test_a_deep_term_is_read():
         ("(Var [1])", "[1] is no term"),
         ("(List 1 (Num 1))", "the operands of List must come before its attributes"),
         ("(+ (Num 1))", "does not fit (+ _ _)"),
+        ("(Num 1)\n(+ (Num 1))", "line 2 of the graph: a term has 1 operands"),
         ("(", "is no"),
     ],
 )

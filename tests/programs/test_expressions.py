@@ -157,6 +157,8 @@ def test_a_cost_model_decides(egraph, penalty):
 def test_mistakes_are_named(egraph):
     for expr, options, message in [
         (Num(1).hidden(), {}, "no finite term"),
+        (SUM, {"cost_model": lambda *_: 10**400}, "a cost beyond"),
+        (SUM, {"time_limit": "1"}, "zero or more seconds, not '1'"),
         (SUM, {"cost_model": lambda *_: (1, 2)}, "which is no number"),
         (SUM, {"cost_model": lambda *_: float("nan")}, "nan, which is no number"),
         (SUM, {"cost_model": {"+": 1}}, "expected a cost model"),
