@@ -85,6 +85,15 @@ def branches(g, x):
         after = [(n - 1) * step - pad for n, pad in zip(kernel, before)]
         attrs = {"pads": before + after, "dilations": [step] * count, "strides": [stride] * count}
         parts.append(_conv(g, x, channels, kernel, group, **attrs))
+    if g.chance(0.3):
+        early, sides = g.chance(), [1] * 2 * count
+        z = _conv(g, x, channels, [1] * count, pads=sides) if early else x
+        attrs = {"pads": [int(not early)] * 2 * count, "strides": [stride] * count}
+        if g.chance():
+            parts.append(_conv(g, z, channels, [3] * count, **attrs))
+        else:
+            attrs |= {"kernel_shape": [3] * count, "count_include_pad": g.pick([0, 1, 1])}
+            parts.append(g.node("AveragePool", z, rounds=True, **attrs))
     parts += [x] * (stride == 1 and g.chance())
     y, *others = (_batch_norm(g, part) if g.chance(0.4) else part for part in parts)
     for other in others:

@@ -120,13 +120,17 @@ def chained_kernel(
     """
     require(named(f).group == named(g).group == 1 and can_multiply(v, w))
     require(all(bias is ABSENT or is_modest(bias) for bias in (a, b)))
-    is_last_point = is_pointwise(g, w)
-    if not is_last_point:
+    windows = _windows(f, v)
+    if not is_pointwise(g, w):
         # The second pads with zeros, where the first would have put its bias.
         is_padded = any(one.before or one.after for one in _windows(g, w))
-        require(is_pointwise(f, v) and (a is ABSENT or a.fill == 0 or not is_padded))
-    conv, spatial = (f, v) if is_last_point else (g, w)
-    shape = (w.extents[0], v.extents[1], *spatial.extents[2:])
+        require(a is ABSENT or a.fill == 0 or not is_padded)
+        require(all(one.size == one.stride == 1 for one in windows))
+        windows = [
+            last._replace(before=first.before + last.before, after=first.after + last.after)
+            for first, last in zip(windows, _windows(g, w), strict=True)
+        ]
+    shape = (w.extents[0], v.extents[1], *(one.size for one in windows))
     require(prod(shape) <= _GROWTH * (room.size + w.size))
 
     def kernel(_: list[Array | None]) -> Array:
@@ -140,11 +144,41 @@ def chained_kernel(
         own = np.zeros(shape[0]) if b is ABSENT else b.values()
         return np.asarray(own if a is ABSENT else own + sums @ a.values(), w.type)
 
-    return (
-        _conv(1, _windows(conv, spatial)),
-        Derived(w.type, shape, kernel, [w.const]),
-        Stored(bias([])),
-    )
+    return _conv(1, windows), Derived(w.type, shape, kernel, [w.const]), Stored(bias([]))
+
+
+@function()
+def averaging_kernel(x: Tensor, equal: Constant, g: Member, u: Tensor) -> tuple[int, Constant]:
+    """The group of the Conv `g`, and for it the kernel that does what `equal` does to each channel.
+
+    Only a kernel `u` that is as large can take it in for nothing.
+    """
+    (channels, _, *places), group = equal.shape, named(g).group
+    require(g[0] == "Conv" and not channels % group and u.extents[0] == channels)
+    require(all(ours <= theirs for ours, theirs in zip(places, u.extents[2:], strict=True)))
+    shape = (channels, channels // group, *places)
+
+    def compute(_: list[Array | None]) -> Array:
+        kernel, rows = np.zeros(shape, x.type), np.arange(channels)
+        kernel[rows, rows % shape[1]] = equal.array()[:, 0]
+        return kernel
+
+    return group, Derived(x.type, shape, compute, [])
+
+
+@function()
+def with_defaults(f: Member, x: Tensor) -> Member:
+    """A Conv with its kernel `x`, or a pool with its operand, with no window left to a default."""
+    (name, attrs), given, count = f, vars(named(f)), x.rank - 2
+    require(given["auto_pad"] in ("NOTSET", "VALID") and not given.get("output_shape"))
+    usual = dict.fromkeys(("dilations", "strides"), (1,) * count) | {"pads": (0,) * 2 * count}
+    if not given["kernel_shape"]:
+        require(x.static_size())
+        usual["kernel_shape"] = x.extents[2:]
+    if "output_padding" in given:
+        usual["output_padding"] = (0,) * count
+    changes = {key: value for key, value in usual.items() if not given[key]}
+    return name, OPS[name].pack(attrs, auto_pad="NOTSET", **changes)
 
 
 @function()

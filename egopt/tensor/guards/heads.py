@@ -70,6 +70,14 @@ def block_columns(x: Tensor, blocks: Tensor, spans: Spans) -> Spans:
 
 
 @function()
+def unfolded_rows(y: Tensor, rows: Tensor, w: Tensor) -> Shape:
+    """The shape in which `rows` gives `y` at once, where that is a view of `rows @ w`."""
+    require(rows.rank == w.rank == 2 < y.rank and w.static_size() and y.dims[-1] == w.dims[1])
+    require(not y.is_read_whole)  # This only bounds the search.
+    return *y.dims[:-1], w.dims[0]
+
+
+@function()
 def is_other_length(q: Tensor, k: Tensor) -> bool:
     """Both have the same heads. Where they have the same positions too, regrouping cannot pay."""
     return q.rank == 4 and q.dims[:2] == k.dims[:2] and not dims.at_least(q.dims[2], k.dims[2])

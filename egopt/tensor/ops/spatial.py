@@ -188,6 +188,7 @@ define(
     "x",
     _POOL | {"dilations": integers(since=10)},
     evaluate=max_pool,
+    families=("Pooling",),
     work=_window_size,
     spelling=Spelling(extras={"storage_order": None}, spare_outputs=True),
     like=_POOLING,
@@ -197,6 +198,7 @@ define(
     "x",
     _POOL | {"dilations": integers(since=19), "count_include_pad": flag()},
     evaluate=average_pool,
+    families=("Pooling",),
     work=_window_size,
     like=_POOLING,
 )(_pooled)
