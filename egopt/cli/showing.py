@@ -174,7 +174,8 @@ def _notes(report: ReportDict) -> Iterator[str]:
         if count:
             yield f"Fused {count:,} call{'s' * (count > 1)} of {printable(name)}."
         else:
-            yield f"Fused no call of {printable(name)}: no rule shows that the model computes it."
+            cause = "no rule of this --math level shows that the model computes it"
+            yield f"Fused no call of {printable(name)}: {cause}."
     if tuned := report.get("tuned"):
         yield from _tuning(tuned)
     for row in report.get("measured", ()):

@@ -1,5 +1,7 @@
 """`--fuse`, and rules that name an op which the table lacks."""
 
+from itertools import permutations
+
 import numpy as np
 import onnx
 import pytest
@@ -204,6 +206,42 @@ def test_regrouping_needs_rounding(rule, function, text, functions):
     result = egopt.optimize(proto, fuse=path)
     assert result.report["calls"] == {"my.ops.F": 1} and rule in result.report["matches"]
     assert rule not in egopt.optimize(proto, fuse=path, math="exact").report["matches"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "plain", "spelled"),
+    [
+        (
+            "defaults-of-conv",
+            "Conv(x, w)",
+            "Conv<kernel_shape = [1, 1], strides = [STEP, 1]>(x, w)",
+        ),
+        (
+            "defaults-of-pool",
+            "MaxPool<kernel_shape = [2, 2]>(x)",
+            "MaxPool<kernel_shape = [2, 2], pads = [0, 0, 0, 0], strides = [STEP, 1]>(x)",
+        ),
+    ],
+)
+@pytest.mark.parametrize(("step", "calls"), [("1", 1), ("2", 0)])
+def test_default_attributes_may_be_written_out(rule, plain, spelled, step, calls, functions):
+    for ours, theirs in permutations([plain, spelled.replace("STEP", step)]):
+        inputs = "x, w" if "w" in ours.partition("(")[2] else "x"
+        path = functions(f"F ({inputs}) => (y) {{ c = {ours}  y = Relu(c) }}")
+        text = f"(float[N,2,6,6] x) => (float[N,2,?,?] y) {{ c = {theirs}  y = Relu(c) }}"
+        result = egopt.optimize(model(text, w=noise(2, 2, 1, 1)), fuse=path, check=True)
+        assert result.report["calls"] == {"my.ops.F": calls} and rule in result.report["matches"]
+
+
+def test_no_call_is_made_again_for_a_later_constant_or_view(functions):
+    path = functions("F (a, b, w, k) => (y) { s = Add(a, b)  y = LayerNormalization(s, w, k) }")
+    text = """(float[N,3,4] x, float[N,3,4] z) => (float[N,3,4] y, float[3,N,4] t) {
+        s = Add(x, z)  n = LayerNormalization(s, gain, shift)  t = Transpose<perm = [1, 0, 2]>(n)
+        p = MatMul(n, a)  q = Add(p, gain)  r = Add(n, q)
+        y = LayerNormalization(r, gain, shift) }"""
+    result = egopt.optimize(model(text, shift=noise(4, seed=3), **WEIGHTS), fuse=path, check=True)
+    assert result.report["calls"] == {"my.ops.F": 2}
+    assert "LayerNormalization" not in ops(result.output)
 
 
 def test_calls_are_made_in_bodies_and_count_as_ops_of_a_device(functions, tmp_path):

@@ -16,9 +16,9 @@ from itertools import product
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from egopt.errors import EgoptError
-from egopt.extraction.extractors import extract_within
 from egopt.formats.onnx import expanding
 from egopt.formats.onnx.calls import body_for
+from egopt.formats.onnx.covering import VIEWS, is_call, with_most_calls
 from egopt.formats.onnx.definitions import Wanted, wanted_functions
 from egopt.formats.onnx.editing import Editor, copied
 from egopt.formats.onnx.inference import infer_outputs
@@ -29,7 +29,7 @@ from egopt.formats.onnx.semantics import OnnxSemantics
 from egopt.formats.onnx.vocabulary import vocabulary_for_calls
 from egopt.pipeline import Pipeline
 from egopt.saturate.egraph import AnalyzedEGraph
-from egopt.saturate.pricing import Priced, Rebuilt
+from egopt.saturate.pricing import Rebuilt
 from egopt.saturate.rules import Rule
 from egopt.saturate.runner import saturate
 from egopt.tensor import dims
@@ -38,7 +38,6 @@ from egopt.tensor.facts import Tensor
 _MAKER = "fuse"
 # The first IR version whose functions have defaults.
 _IR_VERSION = 9
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # A model's op is opened if a function has one of the ops that give its parts away.
 _OPENED = {
     op: parts.split()
@@ -102,8 +101,8 @@ class Fuser:
         egraph.maker = None
         egraph.rebuild()
         run(rules)
-        best = _with_most_calls(egraph)
-        return best if any(_is_call(*node[:2]) for node in best.graph.nodes) else None
+        best = with_most_calls(egraph)
+        return best if any(is_call(*node[:2]) for node in best.graph.nodes) else None
 
     def _offer(
         self, wanted: Wanted, call: NodeProto, operands: list[int], egraph: AnalyzedEGraph[Tensor]
@@ -188,36 +187,8 @@ def _is_well_formed(scope: Scope, facts: Sequence[Tensor], model: Model) -> bool
             continue
         if infer_outputs(model, node, operands) is None:
             return False
-        if op in (*_VIEWS, "Transpose", "Gemm"):
+        if op in (*VIEWS, "Transpose", "Gemm"):
             x, y = operands[0].shape, facts[at].shape
-            if x is None or y is None or (op in _VIEWS and dims.product(x) != dims.product(y)):
+            if x is None or y is None or (op in VIEWS and dims.product(x) != dims.product(y)):
                 return False
     return True
-
-
-def _is_call(op: str, attrs: Sequence[object]) -> bool:
-    return op == FOREIGN and isinstance(attrs[0], Foreign) and attrs[0].definition is not None
-
-
-def _with_most_calls(egraph: AnalyzedEGraph[Tensor]) -> Rebuilt[Tensor]:
-    """Apart from the calls and the views that they need, the input stays as it is."""
-    priced = Priced(egraph)
-    nodes, find = egraph.nodes, egraph.find
-    calls = {node for node in priced.enodes if _is_call(*nodes[node][:2])}
-    wholes = set(map(find, calls))
-    calls |= {n for n in priced.enodes if nodes[n][0] == "Get" and find(nodes[n][2][0]) in wholes}
-    called = set(map(find, calls))
-
-    def cost(node: int) -> float:
-        (op, _, args), fact = nodes[node], egraph.fact(node)
-        if node in calls:
-            return 5
-        if not args or fact.items is not None:
-            old, new = 0.4, 0.5
-        else:
-            old, new = (2.5, 3) if op in (*_VIEWS, "Transpose") else (20, 500)
-        return (new if priced.maker(node) else old) + 2000 * (find(node) in called)
-
-    priced.costs = list(map(cost, priced.enodes))
-    best = extract_within(priced.egraph(), "dag", [], start=priced.start)
-    return priced.rebuild([int(node) for node in best.selected])
