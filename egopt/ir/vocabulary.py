@@ -143,8 +143,10 @@ class Semantics(Generic[F]):
         """The cost, and then the node's load on each of the `allowances`."""
         return (self.cost(op, attrs, operands, fact),)
 
-    def allowances(self) -> Sequence[float]:
-        """For each bound beside the cost, such as size: by how much a result may pass the input."""
+    def allowances(self) -> Sequence[tuple[float, bool]]:
+        """For each bound beside the cost, such as size: by how much a result may pass the input,
+        and whether a node that the input repeats counts each time.
+        """
         return ()
 
     def times(self, op: str, attrs: Attrs, operands: Sequence[F], fact: F) -> Sequence[float]:

@@ -42,7 +42,6 @@ class Priced(Generic[F]):
                 self._first_inputs.setdefault(self._classes[node], position)
         self._prices = prices_of(terms)
         costs = self._costs()
-        self._inputs = [node for node in inputs if node >= 0]
         self.input_cost = plain_sum(costs[node] for node in inputs if node >= 0)
         starts = {eclass: inputs[position] for eclass, position in self._first_inputs.items()}
         barred = {node for node in self._origins if is_strict and self._prices[node][0] == inf}
@@ -84,13 +83,12 @@ class Priced(Generic[F]):
 
     def bounds(self) -> list[tuple[list[float], float]]:
         """For each of the semantics' allowances: the load of each e-node, and the most in all."""
-        return [
-            (
-                [self._prices[node][at] for node in self.enodes],
-                plain_sum(self._prices[node][at] for node in self._inputs) + allowance,
-            )
-            for at, allowance in enumerate(self.terms.semantics.allowances(), 1)
-        ]
+        terms, found = self.terms, []
+        for at, (spare, counts_repeats) in enumerate(terms.semantics.allowances(), 1):
+            given = terms.inputs if counts_repeats else dict.fromkeys(terms.inputs)
+            load = plain_sum(self._prices[terms.original(node)][at] for node in given if node >= 0)
+            found.append(([self._prices[node][at] for node in self.enodes], load + spare))
+        return found
 
     def maker(self, node: int) -> str | None:
         """The rule that made an e-node of `terms`, or None if the input has it."""

@@ -6,6 +6,7 @@ import pytest
 from onnx_models import assert_close, model, noise, ops, optimized, outputs
 
 import egopt
+from egopt.saturate.pricing import Priced
 
 HEAD = """(float[N,S,32] x)
     => (float[N,S,256] logits, float[N,S,32] state_0, float[N,S,32] state_1) {
@@ -121,3 +122,11 @@ def test_what_the_runtime_folds_at_load_takes_no_time():
         return egopt.optimize(model(text, w=noise(256, 256))).report["estimated"][0]["before"]
 
     assert estimate("t = Transpose(w)  y = MatMul(x, t)") == estimate("y = MatMul(x, w)")
+
+
+def test_a_repeated_node_gives_no_room_to_be_slower(monkeypatch):
+    real, found = Priced.bounds, []
+    monkeypatch.setattr(Priced, "bounds", lambda self: found.extend(real(self)) or real(self))
+    text = "(float[N,64] x) => (y) { a = Exp(x)  b = Exp(x)  y = Div(a, b) }"
+    (row,) = egopt.optimize(model(text), typical="N=100").report["estimated"]
+    assert found[-1][1] == pytest.approx(row["before"] * 1e9)

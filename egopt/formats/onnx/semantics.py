@@ -116,8 +116,9 @@ class OnnxSemantics(TensorSemantics):
     ) -> Sequence[float]:
         return self.pricing.totals([Call(op, attrs, operands, fact)])
 
-    def allowances(self) -> Sequence[float]:
-        return SPARE_BYTES, *[0] * len(self.pricing.workloads)
+    def allowances(self) -> Sequence[tuple[float, bool]]:
+        """A file stores a repeated node again, but a runtime computes it once."""
+        return (SPARE_BYTES, True), *[(0, False)] * len(self.pricing.workloads)
 
     def refusal(
         self, op: str, attrs: Attrs, operands: Sequence[Tensor], fact: Tensor
