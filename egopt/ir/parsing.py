@@ -21,7 +21,9 @@ class _Term:
     attrs: list[Hashable] = field(default_factory=list)
 
 
-def parse_graph(text: str, ops: Collection[str], check: Callable[[Operation], None]) -> Graph:
+def parse_graph(
+    text: str, ops: Collection[str], check: Callable[[Operation], None] = lambda node: None
+) -> Graph:
     """`check` raises an `EgoptError` for a node that does not fit its op."""
 
     def error(at: int, cause: str) -> EgoptError:

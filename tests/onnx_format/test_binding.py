@@ -153,3 +153,28 @@ def test_a_binding_replaces_a_default():
     result = optimized(old_model(), bind={"k": 1}, check=True)
     assert ops(result) == ["MatMul"]
     assert [value.name for value in result.graph.input] == ["x", "w"]
+
+
+BEAMS = """(float[N,4] x, float[N,4] m) => (float[N,4] y) {
+    s = Shape(x)  e = Expand(m, s)  y = Abs(e) }"""
+
+
+@pytest.mark.parametrize("name", ["N", "beams"])
+def test_two_names_untie_an_axis(name):
+    output = egopt.optimize(model(BEAMS), input_shape={"x": [name, -1], "m": ["M", -1]}).output
+    assert [v.type.tensor_type.shape.dim[0].dim_param for v in output.graph.input] == [name, "M"]
+    (y,) = outputs(output, {"x": noise(3, 4), "m": noise(1, 4)})
+    assert np.array_equal(y, np.abs(noise(1, 4)).repeat(3, 0))
+
+
+def test_workloads_speak_of_the_axes_that_are_left():
+    result = egopt.optimize(model(BEAMS), input_shape={"m": ["M", -1]}, typical="M=7")
+    assert [row["workload"] for row in result.report["estimated"]] == ["M=7"]
+    with pytest.raises(egopt.EgoptError, match='names the axis "N", but no axis is dynamic'):
+        egopt.optimize(model(BEAMS), input_shape={"m": [1, -1]}, typical="N=4")
+
+
+@pytest.mark.parametrize("flag", [{"threads": 2}, {"tolerance": 0.1}])
+def test_an_idle_flag_gets_a_warning(flag):
+    (warning,) = egopt.optimize(model(BEAMS), **flag).report["warnings"]
+    assert warning.startswith(f"--{next(iter(flag))} has no effect without")

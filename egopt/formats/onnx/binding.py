@@ -1,5 +1,6 @@
 """`--bind`, `--input-shape` and `--freeze-defaults`: inputs get a value or a shape."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -22,9 +23,11 @@ def specialized(given: Model, options: Options) -> tuple[Model, dict[str, Array]
     model = copied(given)
     graph = model.proto.graph
     extents: dict[str, Extent] = {}
-    for name, shape in options.input_shape.items():
+    shapes = {name: _as_shape(name, shape) for name, shape in options.input_shape.items()}
+    _untie(model, shapes)
+    for name, shape in shapes.items():
         value = _input(model, "--input-shape", name)
-        _fix_shape(value, _as_shape(name, shape), extents, f'--input-shape gives "{name}"')
+        _fix_shape(value, shape, extents, f'--input-shape gives "{name}"')
         default = next((list(t.dims) for t in graph.initializer if t.name == name), None)
         if default is not None and name not in options.bind:
             _fix_shape(value, default, {}, f'after --input-shape, the default gives "{name}"')
@@ -96,6 +99,23 @@ def _as_shape(name: str, shape: object) -> list[Extent]:
             "a whole number, a name, or -1 to keep it"
         )
     return [one if isinstance(one, str) else int(one) for one in shape]
+
+
+def _untie(model: Model, shapes: Mapping[str, Sequence[Extent]]) -> None:
+    """Where the axes of one name get several names, each gets its own and no other follows."""
+    renamed: dict[str, list[tuple[TensorShapeProto.Dimension, str]]] = defaultdict(list)
+    for name, shape in shapes.items():
+        declared = _input(model, "--input-shape", name).type.tensor_type.shape.dim
+        for dim, extent in zip(declared, shape) if len(shape) == len(declared) else ():
+            if isinstance(extent, str):
+                renamed[dim.dim_param].append((dim, extent))
+    untied = {old for old, uses in renamed.items() if len({new for _, new in uses}) > 1}
+    for dim, new in (use for old in untied - {*NO_NAME} for use in renamed[old]):
+        dim.dim_param = new
+    for value in (*model.proto.graph.output, *model.proto.graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param and dim.dim_param in untied:
+                dim.ClearField("dim_param")
 
 
 def _fix_shape(

@@ -39,7 +39,7 @@ class Inputs:
         self.model, self._bound = specialized(given, options)
         # From this version on, a runtime lets a value take the place of a default.
         self.model.proto.ir_version = max(self.model.proto.ir_version, 4)
-        self.typical = read_typical(options.typical, given.proto.graph)
+        self.typical = read_typical(given, options)
         self._options, self._graph = options, self.model.proto.graph
         supplied = {*self._bound, *(tensor.name for tensor in self._graph.initializer)}
         self._wanted = [value for value in self._graph.input if value.name not in supplied]

@@ -193,7 +193,7 @@ def _warn_of_axes(
         report.warn(
             f'the axes named "{axis}" are taken to be equal. The input model also runs with {odd}, '
             "which breaks that, and the optimized one then differs; "
-            "--input-shape can rename an axis"
+            "to untie them, give them different names with --input-shape"
         )
 
 

@@ -105,7 +105,7 @@ def optimize_model(given: Model, pipeline: Pipeline) -> Model:
     options = pipeline.options
     target = resolve_target(options.target)
     with pipeline.report.phase("prepare"):
-        typical = read_typical(options.typical, given.proto.graph)
+        typical = read_typical(given, options)
         model = prepare(given, options, pipeline.report)
         if target.device:
             from egopt.formats.onnx import fitting

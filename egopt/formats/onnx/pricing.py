@@ -120,7 +120,7 @@ class Pricing:
         if self._costs.get(op) == inf:
             return f"{op} is barred by --cost"
         if cause := self._beyond_device(call):
-            return f"the device has no such {op}: {cause}"
+            return f"the device cannot run this {op}, since {cause}"
         if self.opset >= since and self._node_count(call) == 1:
             return None
         if not self.target.has_kernel(call.op, call.dtype, max(since, self.opset)):

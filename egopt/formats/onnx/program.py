@@ -23,8 +23,7 @@ class OnnxProgram:
             from egopt.formats.onnx import measuring
 
             measuring.require_runtime(pipeline.options)
-        if pipeline.options.tune_cache and not pipeline.options.tune:
-            pipeline.report.warn("--tune-cache has no effect without --tune")
+        _warn_of_idle_flags(pipeline)
         with diagnosing(self.model):
             optimized = optimize_model(self.model, pipeline)
         reading.require_shallow(optimized.proto)  # Inlined functions add their bodies' depth.
@@ -68,3 +67,13 @@ def read(path: StrPath) -> OnnxProgram:
 
 def from_object(proto: ModelProto) -> OnnxProgram:
     return OnnxProgram(reading.from_proto(proto))
+
+
+def _warn_of_idle_flags(pipeline: Pipeline) -> None:
+    options, warn = pipeline.options, pipeline.report.warn
+    if options.tune_cache and not options.tune:
+        warn("--tune-cache has no effect without --tune")
+    if options.threads != 1 and not (options.measure or options.tune):
+        warn("--threads has no effect without --measure or --tune")
+    if options.tolerance is not None and options.check is False:
+        warn("--tolerance has no effect without --check")

@@ -215,7 +215,11 @@ class _Sampler:
         dtype = numpy_type(declared.tensor_type.elem_type)
         shape = [self.extents[one] if isinstance(one, str) else one for one in _axes(declared)]
         if dtype is None or np.prod(shape, dtype=float) > _MOST_ELEMENTS:
-            raise EgoptError(f'--check cannot make a value for "{name}"; give one in --check-with')
+            cause = "its type" if dtype is None else f"its shape {shape}"
+            raise EgoptError(
+                f'egopt cannot make a value for "{name}" because of {cause}; '
+                "give one in an .npz file, to --check-with or --typical"
+            )
         if len(shape) > 1 and not self.length:
             self.length = shape[1]
         return np.asarray(self._elements(name, dtype.kind, shape)).astype(dtype)

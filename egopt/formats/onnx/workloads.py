@@ -11,6 +11,8 @@ import numpy as np
 from egopt.errors import EgoptError
 from egopt.formats.onnx.inference import dynamic_axes
 from egopt.formats.onnx.messages import GraphProto
+from egopt.formats.onnx.model import Model
+from egopt.options import Options
 from egopt.tensor import dims
 from egopt.tensor.constants import Array
 from egopt.tensor.workloads import Workload
@@ -29,9 +31,16 @@ class Typical(NamedTuple):
     arrays: dict[str, Array]
 
 
-def read_typical(given: Sequence[object], graph: GraphProto) -> list[Typical]:
-    """Each is "seq=1,past=64", the path of an .npz file, or a dict of extents or of arrays."""
-    return [_typical(one, graph) for one in given]
+def read_typical(given: Model, options: Options) -> list[Typical]:
+    """Each is "seq=1,past=64", the path of an .npz file, or a dict of extents or of arrays.
+
+    They speak of the axes as `--input-shape` and `--bind` leave them.
+    """
+    if options.typical and (options.input_shape or options.bind):
+        from egopt.formats.onnx.binding import specialized
+
+        given, _ = specialized(given, options)
+    return [_typical(one, given.proto.graph) for one in options.typical]
 
 
 def workloads_of(typical: Sequence[Typical], graph: GraphProto) -> list[Workload]:
