@@ -186,7 +186,15 @@ def _slice(target: Target, call: Call) -> float:
     """Each run of neighbours starts one copy."""
     x, y = call.operands[0].extents, call.result.extents
     cut = max((at for at, pair in enumerate(zip(x, y)) if len(set(pair)) > 1), default=0)
-    return prod(y[:cut]) * target.prices.step * 30
+    return prod(y[:cut]) * target.prices.step * 30 + _unblocking(target, call)
+
+
+def _unblocking(target: Target, call: Call) -> float:
+    """To be cut between its channels, a picture leaves its blocks. The parts then go back."""
+    x, y = call.operands[0], (call.result.parts or [call.result])[0]
+    is_blocked = x.rank == 4 and x.is_summed and x.dtype == FLOAT32 and not y.extents[1] % _BLOCK
+    is_cut = is_blocked and y.extents[1] < x.extents[1]
+    return target.prices.byte * 2 * (x.nbytes + call.result.nbytes) * is_cut
 
 
 def _reduction(target: Target, call: Call) -> float:
@@ -202,6 +210,7 @@ _TIMES: dict[str, Callable[[Target, Call], float]] = {
     "Conv": _conv,
     "Transpose": _transpose,
     "Slice": _slice,
+    "Split": _unblocking,
     "ReduceLogSumExp": lambda target, call: call.operands[0].size * target.prices.step * 140,
     "PRelu": lambda target, call: call.result.size * _MISPREDICTED,
     **dict.fromkeys(("Softmax", "LogSoftmax", "FlatSoftmax", "FlatLogSoftmax"), _softmax),

@@ -62,6 +62,17 @@ def is_steady(f: Member) -> bool:
 
 
 @function()
+def never_falls(f: Member) -> bool:
+    """It is defined everywhere, and a larger operand never gives a smaller result."""
+    return f[0] in ("Sigmoid", "Tanh", "Exp", "Erf", "Softplus")
+
+
+@function()
+def is_filled_along(x: Tensor, axes: Sequence[int]) -> bool:
+    return all(dims.at_least(x.dims[axis], 1) for axis in axes)
+
+
+@function()
 def cannot_trap(f: Member, divisor: Tensor, y: Tensor) -> bool:
     """The op may compute elements that `y`, if it is empty, does not ask for."""
     if f[0] not in ("Div", "Mod") or divisor.dtype in FLOATS or _is_filled(y):
@@ -169,6 +180,12 @@ def before_window(
 
 
 @function()
-def may_shrink(f: Member, z: Tensor) -> bool:
-    """A window of `z` may save work. This only bounds the search."""
-    return not z.is_read_whole or z.is_doubled or f[0] in _ARRANGING
+def may_shrink(f: Member, z: Tensor, spans: Spans) -> bool:
+    """A window of `z` may save work, or a cut between the channels that a Conv has made.
+
+    This only bounds the search.
+    """
+    if not z.is_read_whole or z.is_doubled or f[0] in _ARRANGING:
+        return True
+    is_picture = z.rank == 4 and z.is_summed and isinstance(z.dims[1], int)
+    return is_picture and list(cut_axes(z.dims, spans)) == [1]
