@@ -164,8 +164,9 @@ class Builder:
         last = nodes[-1]
         # onnxruntime reads the first element of an empty picture.
         require(last.op_type != "InstanceNormalization" or given[last.input[0]].is_filled)
-        # Its Einsum divides by an extent of 0, which kills the process.
-        require(last.op_type != "Einsum" or all(x.is_filled for x in given.values()))
+        # An extent of 0 in these kills the process.
+        is_frail = last.op_type in ("Einsum", "LSTM", "GRU", "RNN")
+        require(not is_frail or all(x.is_filled for x in given.values()))
         try:
             alone = session(model_of(nodes, inputs, last.output, [], self.opset))
             runs = [
@@ -177,6 +178,9 @@ class Builder:
         for arrays in zip(*runs):
             require(all(a.ndim == arrays[0].ndim and a.size <= self.largest for a in arrays))
             require(all(map(_is_tame, arrays)))
+        if last.op_type == "Concat":  # For an empty operand that does not fit, it leaves a gap.
+            sizes = (sum(given[x].arrays[at].size for x in last.input) for at in range(len(runs)))
+            require(all(size == y.size for size, (y,) in zip(sizes, runs)))
         if last.op_type == "Reshape" and len(self.sizes) > len(SIZES):
             self._refuse_copied_extent(given.get(last.input[1]), runs[-1][0])
         stored = {const.name for const in self.constants}

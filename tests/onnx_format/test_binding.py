@@ -170,7 +170,8 @@ def test_two_names_untie_an_axis(name):
 def test_workloads_speak_of_the_axes_that_are_left():
     result = egopt.optimize(model(BEAMS), input_shape={"m": ["M", -1]}, typical="M=7")
     assert [row["workload"] for row in result.report["estimated"]] == ["M=7"]
-    with pytest.raises(egopt.EgoptError, match='names the axis "N", but no axis is dynamic'):
+    assert egopt.optimize(model(BEAMS), input_shape={"m": [1, -1]}, typical="N=1", check=True)
+    with pytest.raises(egopt.EgoptError, match="the extent 4, but another flag fixes it at 1"):
         egopt.optimize(model(BEAMS), input_shape={"m": [1, -1]}, typical="N=4")
 
 

@@ -51,8 +51,12 @@ def drawn_options(g, model):
         workloads = range(g.pick([1, 2]))
         options["typical"] = [{n: g.pick([1, 1, 8, 500]) for n in names} for _ in workloads]
     if g.chance(0.1) and g.inputs:
-        name = g.pick(g.inputs).name
-        options["input_shape"] = {name: g.known[name].arrays[0].shape}
+        x = g.pick(g.inputs)
+        shape = g.known[x.name].arrays[0].shape
+        options["input_shape"] = {x.name: shape}
+        fixed = {d.dim_param: n for d, n in zip(x.type.tensor_type.shape.dim, shape) if d.dim_param}
+        for workload in options.get("typical", ()):
+            workload.update(fixed)
     return options
 
 

@@ -36,11 +36,16 @@ def read_typical(given: Model, options: Options) -> list[Typical]:
 
     They speak of the axes as `--input-shape` and `--bind` leave them.
     """
+    graph, fixed = given.proto.graph, dict[str, int]()
     if options.typical and (options.input_shape or options.bind):
         from egopt.formats.onnx.binding import specialized
 
-        given, _ = specialized(given, options)
-    return [_typical(one, given.proto.graph) for one in options.typical]
+        graph = specialized(given, options)[0].proto.graph
+        for old, new in zip(given.proto.graph.input, graph.input):
+            for at, name in dynamic_axes(old).items():
+                if at not in dynamic_axes(new):
+                    fixed[name] = new.type.tensor_type.shape.dim[at].dim_value
+    return [_typical(one, graph, fixed) for one in options.typical]
 
 
 def workloads_of(typical: Sequence[Typical], graph: GraphProto) -> list[Workload]:
@@ -70,7 +75,7 @@ def workloads_of(typical: Sequence[Typical], graph: GraphProto) -> list[Workload
     return found
 
 
-def _typical(given: object, graph: GraphProto) -> Typical:
+def _typical(given: object, graph: GraphProto, fixed: Mapping[str, int]) -> Typical:
     known = dict.fromkeys(name for value in graph.input for name in dynamic_axes(value).values())
     valid = f"the dynamic axes are {', '.join(known)}" if known else "no axis is dynamic"
     if isinstance(given, os.PathLike) or (
@@ -93,12 +98,17 @@ def _typical(given: object, graph: GraphProto) -> Typical:
     if given and all(isinstance(item, np.ndarray) for item in given.values()):
         return _of_arrays("the given inputs", "--typical", dict(given), graph)
     for name, extent in given.items():
-        if name not in known:
+        if name not in known and name not in fixed:
             raise EgoptError(f'--typical names the axis "{name}", but {valid}')
         if not isinstance(extent, Integral) or not 0 <= int(extent) < _LARGEST:
             raise EgoptError(
                 f"--typical gives {name} the extent {extent!r}, "
                 f"but it must be a whole number from 0 to {_LARGEST - 1:,}"
+            )
+        if name not in known and extent != fixed[name]:
+            raise EgoptError(
+                f"--typical gives {name} the extent {extent}, "
+                f"but another flag fixes it at {fixed[name]}; {valid}"
             )
     extents = {name: int(extent) for name, extent in given.items()}
     return Typical(",".join(f"{name}={n}" for name, n in extents.items()), extents, {})
