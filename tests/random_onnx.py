@@ -182,7 +182,8 @@ class Builder:
             sizes = (sum(given[x].arrays[at].size for x in last.input) for at in range(len(runs)))
             require(all(size == y.size for size, (y,) in zip(sizes, runs)))
         if last.op_type == "Reshape" and len(self.sizes) > len(SIZES):
-            self._refuse_copied_extent(given.get(last.input[1]), runs[-1][0])
+            has_zeros = any(one.name == "allowzero" and one.i for one in last.attribute)
+            self._refuse_copied_extent(given.get(last.input[1]), runs[-1][0], has_zeros)
         stored = {const.name for const in self.constants}
         computed = [x for x in given.values() if x.name not in stored]
         counted = last.op_type == "Shape" or (
@@ -204,10 +205,11 @@ class Builder:
             reads |= inner - own - {value.name for value in body.input}
         return (reads & self.known.keys()) - {name for node in nodes for name in node.output}
 
-    def _refuse_copied_extent(self, target, result):
+    def _refuse_copied_extent(self, target, result, has_zeros):
         """Where an input is empty, a computed 0 in a Reshape is taken at its word."""
         if target and all(target.name != const.name for const in self.constants):
             require(all(a or not b for a, b in zip(target.arrays[-1], result.shape)))
+            require(not (has_zeros and {0, -1} <= set(target.arrays[-1])))  # That is undefined.
 
     def with_axes(self, op, x, axes, since, **attrs):
         if self.opset < since:

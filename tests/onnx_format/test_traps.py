@@ -60,6 +60,15 @@ TRAPS = {
         PICTURE,
     ),
     "a slope that stretches": ("p = PRelu(x, row)  y = Shape(p)", [[1.0], [-2]]),
+    "pads beside auto_pad": (
+        'p = AveragePool<kernel_shape = [2], auto_pad = "VALID", pads = [1, 1]>(x)  y = Shape(p)',
+        [[[1.0, 2, 3]]],
+    ),
+    "a constant with pads beside auto_pad": (
+        "c = Constant<value = float[1,1,3] {1, 3, 2}>()"
+        '  y = MaxPool<kernel_shape = [2], auto_pad = "VALID", pads = [1, 1]>(c)',
+        [[[1.0, 2, 3]]],
+    ),
     "a row is no bias": ("c = Conv(x, kernel)  y = Add(c, row)", PICTURE),
     "zeros beat negatives": (
         "p = Constant<value_ints = [0, 0, 1, 0, 0, 1]>()  a = Pad(x, p)"

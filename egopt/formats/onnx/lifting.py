@@ -255,6 +255,9 @@ class Builder:
         """None if the node says anything that the op cannot."""
         spelling = op.spelling
         given = {one.name: read_attribute(one, self.model) for one in node.attribute}
+        pads = given.get("pads")
+        if given.get("auto_pad", "NOTSET") != "NOTSET" and isinstance(pads, tuple) and any(pads):
+            return None  # ONNX allows only one of them, and runtimes differ on which one counts.
         if self.opset < spelling.operands_since:
             old = [given.pop(name, ()) for name in spelling.old_attrs]
             if len(args) != 1 or not all(map(integers().admits, old)):
