@@ -14,6 +14,7 @@ from egopt.tensor.composites import Expansion
 from egopt.tensor.constants import BOOL, FLOAT32, INT64, PLAIN, Array, DType
 from egopt.tensor.facts import Tensor
 from egopt.tensor.ops import OPS
+from egopt.tensor.ops.linear import stretched_labels
 
 # What a model takes or gives: a tensor, a sequence, a map, or an optional that is empty.
 Datum: TypeAlias = "Array | list[Datum] | dict[int | str, float] | None"
@@ -106,6 +107,18 @@ class Device:
         return f"its highest rank is {self.max_rank}" if rank > (self.max_rank or inf) else None
 
 
+def _stretches(call: Call) -> bool:
+    """Runtimes run such a node, but may refuse to load the nodes that read its result."""
+    try:
+        if call.op == "PRelu":
+            x, y = call.operands[0].dims, call.result.dims
+            return len(x) < len(y) or any(a == 1 != b for a, b in zip(x, y))
+        labels = "".join(stretched_labels(list(call.operands), call.named.equation))
+    except ValueError:
+        return False
+    return any(map(str.isalpha, labels))
+
+
 class Target:
     prices = Prices(launch=700, byte=0.012, step=0.05, multiply_add=0.01)
     runtime: Runtime | None = None
@@ -145,6 +158,8 @@ class Target:
             x, y = call.operands[0].shape, call.result.shape
             if x is None or y is None or x[:-2] != y[:-2] or len(x) not in (2, 4):
                 return "Resize interpolates only pictures"
+        if call.op in ("Einsum", "PRelu") and _stretches(call):
+            return "ONNX infers a wrong shape where an extent of 1 is stretched"
         return None
 
     def time(self, call: Call) -> float:

@@ -179,3 +179,10 @@ def test_workloads_speak_of_the_axes_that_are_left():
 def test_an_idle_flag_gets_a_warning(flag):
     (warning,) = egopt.optimize(model(BEAMS), **flag).report["warnings"]
     assert warning.startswith(f"--{next(iter(flag))} has no effect without")
+
+
+@pytest.mark.parametrize(("opset", "warnings"), [(18, 0), (19, 1)])
+def test_exact_warns_where_the_runtime_changes_its_average(opset, warnings):
+    proto = model("(float[1,1,8] x) => (y) { y = AveragePool<kernel_shape = [3]>(x) }", 17)
+    found = egopt.optimize(proto, math="exact", opset=opset).report["warnings"]
+    assert sum("AveragePool" in warning for warning in found) == warnings

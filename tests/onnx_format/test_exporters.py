@@ -151,9 +151,10 @@ def test_value_info():
 def test_no_declaration_contradicts_the_inference_of_onnx(node, rows, declared):
     inputs = f"float[{rows},4] a, float[3,4] b, float[3,4] c"
     text = f"({inputs}) => (float[?,?] y) {{ t = {node}  y = Tanh(t) }}"
-    output = egopt.optimize(model(text), value_info=True).output
-    onnx.checker.check_model(output, full_check=True)
-    assert shape_of(output.graph.output[0]) == declared
+    for skip, shape in [((), [3, 4]), (("einsum", "activations"), declared)]:
+        output = egopt.optimize(model(text), value_info=True, skip=skip).output
+        onnx.checker.check_model(output, full_check=True)
+        assert shape_of(output.graph.output[0]) == shape
 
 
 def test_classical_ops_hide_nothing():

@@ -45,6 +45,8 @@ def drawn_options(g, model):
     options, axes = {}, {d.dim_param for x in g.inputs for d in x.type.tensor_type.shape.dim}
     if g.chance(0.3):
         options["opset"] = max(g.opset, g.pick([11, 13, 18, 21, 23, 23]))
+        if g.exact and g.opset < 19 and any(n.op_type == "AveragePool" for n in all_nodes(model)):
+            options["opset"] = min(options["opset"], 18)  # docs/onnx.md says why.
     if g.chance(0.2):
         options["target"] = g.pick(["openvino", "portable", "gpu"])
     if g.chance(0.25) and (names := sorted(axes - {""})):

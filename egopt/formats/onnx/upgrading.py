@@ -71,6 +71,9 @@ def upgraded_model(given: Model, options: Options, report: Report) -> Model:
         return given
     if given.proto.training_info:
         raise EgoptError(f"--opset {opset} cannot move the model's training graphs")
+    ops = {node.op_type for node in all_nodes(given.proto)}
+    if options.math == "exact" and given.opset < 19 <= opset and "AveragePool" in ops:
+        report.warn("from opset 19 onnxruntime's AveragePool gives other last bits")
     model, editor = copied(given), Editor(given)
     proto = model.proto
     _upgrade(proto.graph, given.opset, opset, editor)

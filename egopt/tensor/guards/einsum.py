@@ -11,7 +11,7 @@ from egopt.tensor.guards.reshaping import Perm, padded_to
 from egopt.tensor.guards.table import Member, function
 from egopt.tensor.guards.weights import can_multiply
 from egopt.tensor.ops.drawing import require
-from egopt.tensor.ops.linear import einsum_labels
+from egopt.tensor.ops.linear import einsum_labels, stretched_labels
 from egopt.tensor.ops.normalizing import reduced_axes
 
 # A batch of products with fewer results each runs slower than a Mul and a ReduceSum.
@@ -95,6 +95,18 @@ def lone_axes(xs: Sequence[Tensor], equation: str) -> tuple[int, Shape, str] | N
             terms[at] = _beyond(term, lone)
             return at, tuple(map(term.index, lone)), _equation(terms, result)
     return None
+
+
+@function()
+def unstretched(xs: Sequence[Tensor], equation: str) -> tuple[Steps, str]:
+    """Steps that take the stretched axes out of the operands, and the equation without them."""
+    (terms, result), idle = _terms(xs, equation), stretched_labels(list(xs), equation)
+    require(any(idle))
+    steps: Steps = [
+        (("View", (tuple(n for label, n in zip(term, x.dims) if label not in own),)),)
+        for x, term, own in zip(xs, terms, idle)
+    ]
+    return steps, _equation(list(map(_beyond, terms, idle)), result)
 
 
 @function()

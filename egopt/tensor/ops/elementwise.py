@@ -365,8 +365,7 @@ define(
 
 def _draw_slope(draw: Drawing, wish: Wish) -> None:
     x = draw.operand(0, wish.shaped(wish.shape))
-    slope = draw.operand(1, Wish(x.type, draw.near(1, x.dims)))
-    require(broadcast_shapes(x.dims, slope.dims) == x.dims)
+    draw.operand(1, Wish(x.type, draw.pick("slope", (draw.near(1, x.dims), (2, *x.dims)))))
 
 
 def _require_divisible(a: Array, b: Array) -> None:

@@ -134,6 +134,15 @@ def _label_extents(xs: list[Tensor], equation: str) -> dict[str, Dim]:
     return extents
 
 
+def stretched_labels(xs: list[Tensor], equation: str) -> list[str]:
+    """For each operand, the labels under which it has an extent of 1 and another operand not."""
+    extents = _label_extents(xs, equation)
+    return [
+        "".join(label for label, dim in zip(term, x.dims) if dim == 1 != extents[label])
+        for x, term in zip(xs, einsum_labels(xs, equation)[0])
+    ]
+
+
 def _einsum_axes(xs: list[Tensor], equation: str) -> Axes:
     terms, labels = einsum_labels(xs, equation)
     places = {label: at for at, label in enumerate(labels)}
@@ -148,12 +157,14 @@ def _einsum_work(xs: list[Tensor], equation: str) -> float:
 def _draw_einsum(draw: Drawing, wish: Wish) -> None:
     kept = "abcd"[: len(wish.shape)]
     extents = dict(zip(kept, wish.shape), k=draw.pick("inner", EXTENTS, shared=True))
-    terms = []
+    # onnxruntime dies if it stretches beside an extent of 0.
+    terms, is_filled = [], all(dims.at_least(dim, 1) for dim in extents.values())
     for at in range(draw.count):
         labels = [label for label in extents if draw.pick((at, label), (1, 1, 0))]
         turn = draw.pick((at, "turn"), range(len(labels) or 1))
         terms.append("".join(labels[turn:] + labels[:turn]))
-        draw.operand(at, wish.shaped([extents[label] for label in terms[-1]]))
+        unit = draw.pick((at, "unit"), ("", "", "a" * is_filled))
+        draw.operand(at, wish.shaped([1 if x == unit else extents[x] for x in terms[-1]]))
     draw.attr("equation", [f"{','.join(terms)}->{kept}"])
 
 
