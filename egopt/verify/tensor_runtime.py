@@ -53,6 +53,8 @@ def run(op: str, attrs: Attrs, operands: Sequence[Any]) -> Any:
                 return _in_whole_vectors(op, attrs, operands)
             if op.startswith("Reduce") and operands[0].dtype not in FLOATS:
                 by_table(op, attrs, operands)  # It declines what onnxruntime would round.
+            if op == "Einsum" and not all(x.size for x in operands):
+                return by_table(op, attrs, operands)  # onnxruntime would die.
             if not OPS[op].abstract:
                 return _in_runtime(op, attrs, operands)
             return by_table(op, attrs, operands)

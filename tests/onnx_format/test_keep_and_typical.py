@@ -130,3 +130,20 @@ def test_a_repeated_node_gives_no_room_to_be_slower(monkeypatch):
     text = "(float[N,64] x) => (y) { a = Exp(x)  b = Exp(x)  y = Div(a, b) }"
     (row,) = egopt.optimize(model(text), typical="N=100").report["estimated"]
     assert found[-1][1] == pytest.approx(row["before"] * 1e9)
+
+
+def test_a_slice_that_may_be_empty_stays_behind_an_attention():
+    text = """(float[1,2,S,64] q, float[1,2,64,S] k, float[1,2,S,64] v) => (float[1,2,S,64] y) {
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }"""
+    result = egopt.optimize(model(text, 23), keep="y[:, :, 1:]", costs={"Softmax": 1e9})
+    feeds = {"q": noise(1, 2, 1, 64), "k": noise(1, 2, 64, 1), "v": noise(1, 2, 1, 64)}
+    assert "Attention" in ops(result.output)
+    assert outputs(result.output, feeds)[0].shape == (1, 2, 0, 64)
+
+
+def test_a_kept_part_declares_nothing_that_onnx_would_infer_otherwise():
+    text = """(int32[1,4] a, int32[3,4] b) => (int32[?,?] y) {
+        y = Einsum<equation = "ij,ij,ik,ik->ik">(a, b, b, b) }"""
+    output = egopt.optimize(model(text), keep="y[::-1]").output
+    onnx.checker.check_model(output, full_check=True)
+    assert len(output.graph.output[0].type.tensor_type.shape.dim) == 2

@@ -10,6 +10,7 @@ from types import EllipsisType
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from egopt.errors import EgoptError
+from egopt.formats.onnx.declaring import misleads_inference
 from egopt.formats.onnx.editing import Editor, copied, keep_only
 from egopt.formats.onnx.model import Model, bodies, nested_nodes, type_code
 from egopt.tensor import dims
@@ -38,9 +39,13 @@ def kept(given: Model, wanted: Sequence[str]) -> Model:
                 )
     declared = {value.name: value for value in graph.output}
     outputs = [declared.get(name) or _declaration(name, editor) for name in chosen]
+    is_misled = misleads_inference(given)
     for output, index in zip(outputs, chosen.values()):
         if index:
             _cut(output, index, model, editor)
+        if is_misled and (index or output.name not in declared):
+            for dim in output.type.tensor_type.shape.dim:
+                dim.Clear()
     keep_only(graph.output, outputs)
     keep_only(graph.value_info, (value for value in graph.value_info if value.name not in chosen))
     return model

@@ -46,6 +46,16 @@ def _conv(group: int, windows: Sequence[_Window]) -> Member:
     )
 
 
+def _regrouped(kernel: Array, group: int, fewer: int) -> Array:
+    """The kernel that does the same in fewer groups, with zeros between the old ones."""
+    (outputs, inputs, *places), times = kernel.shape, group // fewer
+    if times == 1:
+        return kernel
+    blocks, rows = np.zeros((outputs, times, inputs, *places), kernel.dtype), np.arange(outputs)
+    blocks[rows, rows // (outputs // group) % times] = kernel
+    return blocks.reshape(outputs, times * inputs, *places)
+
+
 @function()
 def is_pointwise(f: Member, w: Tensor) -> bool:
     """Each place of the result is a product of all channels at that place."""
@@ -59,7 +69,10 @@ def common_kernel(f: Member, v: Tensor, g: Member, w: Tensor) -> tuple[Member, C
 
     A weight of 0 anywhere else would turn an infinity into NaN.
     """
-    require(named(f).group == named(g).group and v.dims[:2] == w.dims[:2])
+    groups = named(f).group, named(g).group
+    group, channels = min(groups), max(v.extents[1], w.extents[1])
+    require(not max(groups) % group and v.dims[0] == w.dims[0])
+    require(v.dims[1] * groups[0] == w.dims[1] * groups[1])
     merged, places = [], []
     for pair in zip(_windows(f, v), _windows(g, w), strict=True):
         first, second = pair
@@ -72,20 +85,21 @@ def common_kernel(f: Member, v: Tensor, g: Member, w: Tensor) -> tuple[Member, C
         merged.append(_Window(size, step, before, after, first.stride))
         places.append(own)
     extents = tuple(one.size for one in merged)
-    require(prod(extents) <= _GROWTH * (prod(v.extents[2:]) + prod(w.extents[2:])))
+    shape = (v.extents[0], channels, *extents)
+    require(prod(shape) <= _GROWTH * (v.size + w.size))
     grids = [np.ix_(*own) for own in zip(*places)]
     is_read = np.zeros(extents, bool)
-    is_read[grids[0]] = is_read[grids[1]] = True
-    shape = (*v.extents[:2], *extents)
+    for grid, own_group in zip(grids, groups):
+        is_read[grid] |= own_group == group
 
     def compute(parts: list[Array | None]) -> Array:
         kernel = np.zeros(shape, v.type)
-        for grid, part in zip(grids, parts):
-            kernel[:, :, *grid] += part
+        for grid, part, own_group in zip(grids, parts, groups):
+            kernel[:, :, *grid] += _regrouped(np.asarray(part), own_group, group)
         return kernel
 
     total = Derived(v.type, shape, compute, [v.const, w.const])
-    return _conv(named(f).group, merged), total, bool(is_read.all())
+    return _conv(group, merged), total, bool(is_read.all())
 
 
 @function()
@@ -118,7 +132,7 @@ def chained_kernel(
 
     The kernel is not much larger than `w` and `room` together.
     """
-    require(named(f).group == named(g).group == 1 and can_multiply(v, w))
+    require(named(f).group == 1 and can_multiply(v, w))
     require(all(bias is ABSENT or is_modest(bias) for bias in (a, b)))
     windows = _windows(f, v)
     if not is_pointwise(g, w):
@@ -134,36 +148,17 @@ def chained_kernel(
     require(prod(shape) <= _GROWTH * (room.size + w.size))
 
     def kernel(_: list[Array | None]) -> Array:
-        both = np.einsum(
-            "om...,mi...->oi...", w.values(), v.values(), dtype=np.float64, optimize=True
-        )
+        last = _regrouped(w.values(), named(g).group, 1)
+        both = np.einsum("om...,mi...->oi...", last, v.values(), dtype=np.float64, optimize=True)
         return np.asarray(both, w.type)
 
     def bias(_: list[Array | None]) -> Array:
         sums = w.values().reshape(*w.extents[:2], -1).sum(2, np.float64)
+        sums = _regrouped(sums, named(g).group, 1)
         own = np.zeros(shape[0]) if b is ABSENT else b.values()
         return np.asarray(own if a is ABSENT else own + sums @ a.values(), w.type)
 
     return _conv(1, windows), Derived(w.type, shape, kernel, [w.const]), Stored(bias([]))
-
-
-@function()
-def averaging_kernel(x: Tensor, equal: Constant, g: Member, u: Tensor) -> tuple[int, Constant]:
-    """The group of the Conv `g`, and for it the kernel that does what `equal` does to each channel.
-
-    Only a kernel `u` that is as large can take it in for nothing.
-    """
-    (channels, _, *places), group = equal.shape, named(g).group
-    require(g[0] == "Conv" and not channels % group and u.extents[0] == channels)
-    require(all(ours <= theirs for ours, theirs in zip(places, u.extents[2:], strict=True)))
-    shape = (channels, channels // group, *places)
-
-    def compute(_: list[Array | None]) -> Array:
-        kernel, rows = np.zeros(shape, x.type), np.arange(channels)
-        kernel[rows, rows % shape[1]] = equal.array()[:, 0]
-        return kernel
-
-    return group, Derived(x.type, shape, compute, [])
 
 
 @function()

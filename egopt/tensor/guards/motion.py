@@ -23,6 +23,8 @@ Steps = list[tuple[Member, ...]]
 
 # A wider op follows its first operand alone, or the work would grow with the square of its width.
 _FEW_OPERANDS = 8
+# These are or may become an Attention, which fails if it is left without queries.
+_ATTENDING = ("Softmax", "Attend", "Attention")
 # In front of these a window may meet the parts that it takes, and go.
 _ARRANGING = ("View", "Broadcast", "Transpose", "Concat")
 
@@ -162,6 +164,8 @@ def before_window(
         needed = list(op.apply(op.nonzero, xs, f[1], result=y))
         risky = (axis for axis in passing if y.dims[axis] in needed)
         require(all(dims.is_positive(spans[axis][1], needed) for axis in risky))
+    if f[0] in _ATTENDING:
+        require(all(dims.is_positive(spans[axis][1], y.dims) for axis in passing))
     steps: Steps = [()] * len(xs)
     for at, x in enumerate(xs):
         if x is not ABSENT and (at in axes.ties or at in axes.aligned):

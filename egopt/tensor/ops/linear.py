@@ -157,13 +157,12 @@ def _einsum_work(xs: list[Tensor], equation: str) -> float:
 def _draw_einsum(draw: Drawing, wish: Wish) -> None:
     kept = "abcd"[: len(wish.shape)]
     extents = dict(zip(kept, wish.shape), k=draw.pick("inner", EXTENTS, shared=True))
-    # onnxruntime dies if it stretches beside an extent of 0.
-    terms, is_filled = [], all(dims.at_least(dim, 1) for dim in extents.values())
+    terms = []
     for at in range(draw.count):
         labels = [label for label in extents if draw.pick((at, label), (1, 1, 0))]
         turn = draw.pick((at, "turn"), range(len(labels) or 1))
         terms.append("".join(labels[turn:] + labels[:turn]))
-        unit = draw.pick((at, "unit"), ("", "", "a" * is_filled))
+        unit = draw.pick((at, "unit"), ("", "", "", "a"))
         draw.operand(at, wish.shaped([1 if x == unit else extents[x] for x in terms[-1]]))
     draw.attr("equation", [f"{','.join(terms)}->{kept}"])
 

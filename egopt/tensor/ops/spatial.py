@@ -221,7 +221,7 @@ def _is_given(operand: Tensor) -> bool:
 def scale_factors(scales: Tensor) -> list[float]:
     if scales.const is None and scales.counts:
         return [count / WHOLE for count in static(scales.counts)]
-    return list(scales.values().tolist())
+    return list(scales.values().ravel().tolist())
 
 
 def _resize_axes(
