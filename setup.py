@@ -12,6 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 # Cython's support code is compiled once, in this module, and not again in each kernel.
 SHARED = "egopt._cython"
+CORES = min(os.cpu_count() or 1, 8)
 
 
 def require_compiler():
@@ -28,9 +29,14 @@ def require_compiler():
 
 
 class Kernels(build_ext):
+    def build_extensions(self):
+        self.parallel = CORES  # As an option of setup(), it does not reach an editable install.
+        super().build_extensions()
+
     def build_extension(self, extension):
         # scripts/install shows this line.
-        print(f"compiling {self.extensions.index(extension) + 1} of {len(self.extensions)}")
+        number = self.extensions.index(extension) + 1
+        sys.stdout.write(f"compiling {number} of {len(self.extensions)}\n")
         sys.stdout.flush()
         if self.compiler.compiler_type == "unix":
             extension.extra_compile_args = [*extension.extra_compile_args, "-g0"]
@@ -40,7 +46,6 @@ class Kernels(build_ext):
 if __name__ == "__main__":
     if os.name == "posix" and "sdist" not in sys.argv:
         require_compiler()
-    cores = min(os.cpu_count() or 1, 8)
     rule_folders = find_namespace_packages("rules", exclude=["*__pycache__*"])
     setup(
         packages=[
@@ -53,9 +58,8 @@ if __name__ == "__main__":
             [Extension(SHARED, ["egopt/_cython.c"]), Extension("*", ["egopt/**/*.pyx"])],
             build_dir="build",
             language_level=3,
-            nthreads=cores,
+            nthreads=CORES,
             shared_utility_qualified_name=SHARED,
         ),
         cmdclass={"build_ext": Kernels},
-        options={"build_ext": {"parallel": cores}},
     )
