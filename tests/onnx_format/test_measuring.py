@@ -61,6 +61,21 @@ def test_each_workload_gets_both_times_and_their_spread(tmp_path, capsys):
     assert printed.count("Measured, N=") == 2 and "% before" in printed
 
 
+@pytest.mark.parametrize("ratios", [[1.2, 0.9, 0.8], [0.9, 0.5, 0.95], [0.8, 1.2, 0.9]])
+def test_one_odd_load_does_not_decide_a_measurement(ratios, monkeypatch):
+    left, steps = iter(ratios), []
+
+    def compare(old, new, feeds, effort):
+        steps.append("time")
+        return measuring.Comparison(1, 0, 0, *[next(left)] * 3)
+
+    monkeypatch.setattr(measuring, "compare", compare)
+    monkeypatch.setattr(measuring.Session, "reset", lambda session: steps.append("unload"))
+    [row] = egopt.optimize(dense(), measure=True, typical="N=2").report["measured"]
+    assert row["after"] == 0.9
+    assert steps == ["time", "unload", "unload"] * 3
+
+
 def test_without_workloads_a_decoder_is_timed_on_a_prompt_and_on_one_token():
     text = """(float[B,seq,4] x, float[B,past,4] cache) => (float[B,?,4] y) {
         y = Concat <axis = 1> (cache, x)

@@ -30,7 +30,8 @@ class Comparison(NamedTuple):
     high: float
 
 
-_MEASURING = Effort(3.0, 9)
+_MEASURING = Effort(1.0, 5)
+_LOADS = 3
 
 
 def require_runtime(options: Options) -> None:
@@ -65,7 +66,17 @@ def measure(before: Model, after: Model, pipeline: Pipeline) -> None:
                     with blaming_the_input("--measure", host):
                         workloads = workloads_for(inputs, first, typical)
                     for label, feeds in workloads:
-                        rows.append(_row(label, compare(first, second, feeds, _MEASURING)))
+                        rows.append(_row(label, _over_loads(first, second, feeds)))
+
+
+def _over_loads(old: Session, new: Session, feeds: Feeds) -> Comparison:
+    """The middle one of several comparisons, since a load now and then runs a tenth slower."""
+    found = [compare(old, new, feeds, _MEASURING)]
+    while len(found) < _LOADS:
+        old.reset()
+        new.reset()
+        found.append(compare(old, new, feeds, _MEASURING))
+    return sorted(found, key=lambda one: one.ratio)[_LOADS // 2]
 
 
 def _row(label: str, found: Comparison) -> dict[str, object]:
